@@ -1,0 +1,1 @@
+"""Decision rules on class probabilities, tuned for a metric."""

@@ -1,0 +1,1 @@
+"""Objectives, oracles, mixtures and results: the vocabulary that every other layer shares."""

@@ -1,0 +1,1 @@
+"""Metrics of a confusion matrix: how they are written, scored and checked."""

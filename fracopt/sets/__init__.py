@@ -1,0 +1,1 @@
+"""Explicit feasible sets. Each is a linear-maximization oracle."""

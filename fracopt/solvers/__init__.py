@@ -1,0 +1,1 @@
+"""Solvers: functions of an objective and an oracle."""

@@ -1,0 +1,1 @@
+"""Linear binary classifiers that learn point by point, directly for a metric."""
