@@ -1,0 +1,121 @@
+"""Benson's biconcave form of a sum of ratios."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, finite_vector
+from fracopt.core.errors import DenominatorError
+from fracopt.core.objective import Composite, Curvature, flat_point
+from fracopt.core.ratios import SumOfRatios
+
+#: Relative to a numerator's coefficients, a value this far below zero is only rounding.
+NEGATIVE_ROUNDING = 1e-8
+#: Relative to the same, a value below this cannot be told from zero, where sqrt is vertical.
+POSITIVE_ROUNDING = 1e-15
+
+
+class Biconcave:
+    """Benson's form of a sum of ratios: ``sum_i w_i (2 u_i sqrt(a_i(x)) - u_i^2 b_i(x))``.
+
+    It is concave in x and concave in u. For any u it lies below the sum of ratios, and at
+    ``u = best_u(x)`` it touches the sum at x, with the same gradient.
+
+    The form needs ``w_i a_i >= 0`` and ``b_i > 0``. The sign of a negative weight moves into its
+    numerator. A numerator that can be negative is then replaced by ``a_i + shift_i * b_i``,
+    which adds a constant to its ratio; that constant is subtracted again.
+
+    Parameters
+    ----------
+    f
+        The sum of p ratios.
+    shift
+        One number, or p of them: at least minus the least value of each ratio on the set.
+        `alternating_maximization` finds its own.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[4, 1]], [[1, 2]])
+    >>> form = fo.Biconcave(f)
+    >>> u = form.best_u([1, 0])
+    >>> form(u, [1, 0]), f([1, 0])
+    (4.0, 4.0)
+    >>> form.concave(u)([0, 1]), f([0, 1])
+    (-4.0, 0.5)
+    """
+
+    def __init__(self, f: SumOfRatios, *, shift: ArrayLike = 0.0) -> None:
+        if not isinstance(f, SumOfRatios):
+            raise TypeError(f"f must be a SumOfRatios, not {type(f).__name__}.")
+        self.f = f
+        self.shift = finite_vector("shift", shift, len(f), "ratio")
+        numerators = f.numerators.scaled(np.sign(f.weights)) + f.denominators.scaled(self.shift)
+        self._terms = Affine.stack([numerators, f.denominators])
+        self._sizes = numerators.magnitudes() + np.abs(numerators.offset)
+
+    def __call__(self, u: ArrayLike, x: ArrayLike) -> float:
+        """Return the value at ``(u, x)``."""
+        return self.concave(u)(x)
+
+    def best_u(self, x: ArrayLike) -> Array:
+        """Return the u that maximizes the form at `x`: ``u_i = sqrt(a_i(x)) / b_i(x)``."""
+        roots, denominators = self._roots(self._terms(flat_point("x", x, self.f.shape)))
+        if (denominators <= 0).any():
+            raise DenominatorError(
+                f"Benson's form needs positive denominators, but that of ratio "
+                f"{denominators.argmin()} is {denominators.min():.6g} at x."
+            )
+        return roots / denominators
+
+    def concave(self, u: ArrayLike) -> "ConcaveStep":
+        """Return the concave objective ``x -> self(u, x)``, ready for `frank_wolfe`."""
+        vector = finite_vector("u", u, len(self.f), "ratio")
+        if (vector < 0).any():
+            raise ValueError(f"u must be non-negative, but u[{vector.argmin()}] is {vector.min()}.")
+        return ConcaveStep(self, vector)
+
+    def _roots(self, outcomes: Array) -> tuple[Array, Array]:
+        numerators, denominators = self.f.split(outcomes)
+        negative = numerators < -NEGATIVE_ROUNDING * self._sizes
+        if negative.any():
+            raise ValueError(
+                f"Benson's form needs non-negative numerators, but that of ratio "
+                f"{np.nonzero(negative)[-1][0]}, times its weight's sign, is negative at a point. "
+                "Pass a shift of at least minus the least value of that ratio."
+            )
+        return np.sqrt(np.maximum(numerators, 0.0)), denominators
+
+    def __repr__(self) -> str:
+        return f"Biconcave({self.f!r})"
+
+
+class ConcaveStep(Composite):
+    """Benson's form at a fixed u: ``weights @ (2 u sqrt(a) - u^2 b - shift)``.
+
+    Its outcomes are the shifted numerators a, then the denominators b.
+    """
+
+    def __init__(self, form: Biconcave, u: Array) -> None:
+        self.form, self.u, self.terms = form, u, form._terms
+        self.weights = np.abs(form.f.weights)
+
+    @property
+    def curvature(self) -> Curvature:
+        return "concave"
+
+    def outer(self, outcomes: Array) -> Array:
+        roots, denominators = self.form._roots(outcomes)
+        each = 2 * self.u * roots - self.u**2 * denominators - self.form.shift
+        return np.asarray(each @ self.weights)
+
+    def outer_gradient(self, outcomes: Array) -> Array:
+        roots, _ = self.form._roots(outcomes)
+        pull = self.weights * self.u
+        vertical = roots**2 <= POSITIVE_ROUNDING * self.form._sizes
+        steep = np.where((pull > 0) & (self.form._sizes > 0), np.inf, 0.0)
+        rising = np.where(vertical, steep, pull / np.where(vertical, 1.0, roots))
+        return np.concatenate([rising, np.broadcast_to(-pull * self.u, rising.shape)], axis=-1)
+
+    def __repr__(self) -> str:
+        return f"<Benson's concave objective at u = {np.array2string(self.u, precision=4)}>"

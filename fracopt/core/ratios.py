@@ -1,0 +1,176 @@
+"""Sums and minima of ratios of affine functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, finite_vector, read_only
+from fracopt.core.errors import DenominatorError
+from fracopt.core.objective import Composite, Curvature
+
+
+class Ratios(Composite):
+    """A function of p ratios. Its outcomes are the p numerators, then the p denominators."""
+
+    def __init__(self, numerators: Affine, denominators: Affine) -> None:
+        self.numerators, self.denominators = numerators, denominators
+        self.terms = Affine.stack([numerators, denominators])
+
+    def __len__(self) -> int:
+        return len(self.numerators)
+
+    def ratios(self, x: ArrayLike) -> Array:
+        """Return each ratio at `x`, without its weight."""
+        numerators, denominators = self.split(self._outcomes_at(x))
+        return numerators / denominators
+
+    def split(self, outcomes: Array) -> tuple[Array, Array]:
+        count = outcomes.shape[-1] // 2
+        return outcomes[..., :count], outcomes[..., count:]
+
+    def _outcomes_at(self, x: ArrayLike) -> Array:
+        outcomes = super()._outcomes_at(x)
+        zeros = np.flatnonzero(self.split(outcomes)[1] == 0)
+        if zeros.size:
+            raise DenominatorError(f"The denominator of ratio {zeros[0]} is zero at x.")
+        return outcomes
+
+
+class SumOfRatios(Ratios):
+    """The function ``sum_i w_i (<A_i, x> + a0_i) / (<B_i, x> + b0_i)``.
+
+    Numerators and weights may have any sign. Each denominator must keep one sign, either one,
+    on the feasible set; the solvers check that.
+
+    Parameters
+    ----------
+    A, B
+        A list or stack of p vectors or p matrices, dense or sparse; x has the shape of one item.
+        A 2-D array is a stack of vectors, so put a single matrix in a list.
+    a0, b0
+        The p offsets, 0 by default.
+    weights
+        The p weights, 1 by default.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[1], [-1]], [[1], [-1]], a0=[0, 1], b0=[1, 2])
+    >>> f([1.0])  # x / (1 + x) + (1 - x) / (2 - x)
+    0.5
+    >>> f.gradient([1.0])
+    array([-0.75])
+    """
+
+    weights: Array
+
+    def __init__(
+        self,
+        A: Any,
+        B: Any,
+        a0: ArrayLike | None = None,
+        b0: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        numerators, denominators = Affine.parse("A", A, "a0", a0), Affine.parse("B", B, "b0", b0)
+        if (len(numerators), numerators.shape) != (len(denominators), denominators.shape):
+            raise ValueError(
+                f"A and B must match, but A holds {len(numerators)} of shape {numerators.shape} "
+                f"and B holds {len(denominators)} of shape {denominators.shape}."
+            )
+        super().__init__(numerators, denominators)
+        weights = 1.0 if weights is None else weights
+        self.weights = read_only(finite_vector("weights", weights, len(self), "ratio"))
+
+    @staticmethod
+    def _of(numerators: Affine, denominators: Affine, weights: Array) -> SumOfRatios:
+        objective = object.__new__(SumOfRatios)
+        Ratios.__init__(objective, numerators, denominators)
+        objective.weights = weights
+        return objective
+
+    @property
+    def A(self) -> Any:
+        """The numerators' coefficients, one item per ratio."""
+        return self.numerators.unflattened()
+
+    @property
+    def B(self) -> Any:
+        """The denominators' coefficients, one item per ratio."""
+        return self.denominators.unflattened()
+
+    @property
+    def a0(self) -> Array:
+        """The numerators' offsets."""
+        return self.numerators.offset.copy()
+
+    @property
+    def b0(self) -> Array:
+        """The denominators' offsets."""
+        return self.denominators.offset.copy()
+
+    @property
+    def curvature(self) -> Curvature:
+        """``"linear"`` if every denominator is constant, and otherwise ``"unknown"``."""
+        return "unknown" if self.denominators.magnitudes().any() else "linear"
+
+    def outer(self, outcomes: Array) -> Array:
+        numerators, denominators = self.split(outcomes)
+        return np.asarray(quotient(numerators, denominators) @ self.weights)
+
+    def outer_gradient(self, outcomes: Array) -> Array:
+        return _weighted_gradient(self.weights, *self.split(outcomes))
+
+    def __neg__(self) -> SumOfRatios:
+        return sum_of_ratios(self.numerators, self.denominators, -self.weights)
+
+    def __repr__(self) -> str:
+        count = f"{len(self)} ratio{'s' * (len(self) != 1)}"
+        return f"<SumOfRatios: {count}, x of shape {self.shape}>"
+
+
+class MinOfRatios(Ratios):
+    """The least of p ratios. With constant denominators it is a concave minimum of affine maps."""
+
+    @property
+    def curvature(self) -> Curvature:
+        return "unknown" if self.denominators.magnitudes().any() else "concave"
+
+    def outer(self, outcomes: Array) -> Array:
+        return np.asarray(quotient(*self.split(outcomes)).min(axis=-1))
+
+    def outer_gradient(self, outcomes: Array) -> Array:
+        numerators, denominators = self.split(outcomes)
+        least = quotient(numerators, denominators).argmin(axis=-1)
+        chosen = np.arange(len(self)) == least[..., None]
+        return _weighted_gradient(chosen.astype(np.float64), numerators, denominators)
+
+
+def sum_of_ratios(numerators: Affine, denominators: Affine, weights: Array) -> SumOfRatios:
+    """Build a `SumOfRatios` from parts that are already checked."""
+    return SumOfRatios._of(numerators, denominators, weights)
+
+
+def ones_like(terms: Affine) -> Affine:
+    """Return as many constant denominators as there are `terms`."""
+    return terms.scaled(0.0).shifted(1.0)
+
+
+def quotient(numerators: Array, denominators: Array) -> Array:
+    """Divide, with 0 where the denominator is 0: the convention for scoring a metric.
+
+    The solvers never rely on it, since they refuse a denominator that can vanish.
+    """
+    if denominators.all():
+        return numerators / denominators
+    vanishing = denominators == 0
+    return np.where(vanishing, 0.0, numerators / np.where(vanishing, 1.0, denominators))
+
+
+def _weighted_gradient(weights: Array, numerators: Array, denominators: Array) -> Array:
+    slopes = quotient(weights, denominators)
+    return np.concatenate([slopes, -slopes * quotient(numerators, denominators)], axis=-1)

@@ -1,0 +1,44 @@
+"""A thin layer over HiGHS, for linear programs that are solved again and again."""
+
+from typing import Any
+
+import highspy
+import numpy as np
+from scipy import sparse
+
+from fracopt.core.arrays import Array, Matrix
+
+#: The tightest primal and dual tolerance at which HiGHS stays reliable.
+LP_TOLERANCE = 1e-9
+
+OPTIMAL = highspy.HighsModelStatus.kOptimal
+INFEASIBLE = highspy.HighsModelStatus.kInfeasible
+UNBOUNDED = highspy.HighsModelStatus.kUnbounded
+PRIMAL_SIMPLEX = 4  # HiGHS's code; a basis stays primal feasible when only the costs change
+
+
+def linear_program(
+    matrix: Matrix, row_lower: Array, row_upper: Array, lower: Array, upper: Array
+) -> Any:
+    """Return a silent HiGHS model that maximizes over the rows and bounds, with zero costs."""
+    model = highspy.Highs()
+    model.setOptionValue("output_flag", False)
+    model.setOptionValue("presolve", "off")  # presolve would discard the warm start
+    model.setOptionValue("primal_feasibility_tolerance", LP_TOLERANCE)
+    model.setOptionValue("dual_feasibility_tolerance", LP_TOLERANCE)
+    model.setOptionValue("small_matrix_value", 1e-12)  # the least allowed; smaller ones are dropped
+    model.addVars(len(lower), lower, upper)
+    rows = sparse.csr_array(matrix)
+    starts, columns = rows.indptr[:-1].astype(np.int32), rows.indices.astype(np.int32)
+    model.addRows(rows.shape[0], row_lower, row_upper, rows.nnz, starts, columns, rows.data)
+    model.changeObjectiveSense(highspy.ObjSense.kMaximize)
+    return model
+
+
+def solve(model: Any) -> Any:
+    """Solve from the last basis and return the status, retrying cold if that is not optimal."""
+    model.run()
+    if model.getModelStatus() != OPTIMAL:
+        model.clearSolver()
+        model.run()
+    return model.getModelStatus()

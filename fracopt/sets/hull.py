@@ -1,0 +1,89 @@
+"""Sets given by their vertices."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Shape, check_count, finite_array, read_only
+from fracopt.core.errors import EmptySetError
+from fracopt.core.objective import flat_point
+from fracopt.core.oracle import OracleAnswer
+from fracopt.sets.polytope import Polytope
+
+
+class Simplex:
+    """The probability simplex: n non-negative numbers with sum 1. Witnesses are vertex indices.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> fo.Simplex(3).maximize([1, 3, 2])
+    OracleAnswer(point=array([0., 1., 0.]), witness=1, bound=3.0)
+    """
+
+    def __init__(self, n: int) -> None:
+        check_count("n", n)
+        self.n = int(n)
+        self.shape: Shape = (self.n,)
+
+    def maximize(self, direction: ArrayLike) -> OracleAnswer:
+        """Return the vertex that maximizes ``<direction, x>``."""
+        slopes = flat_point("direction", direction, self.shape)
+        best = int(slopes.argmax())
+        return OracleAnswer(np.eye(1, self.n, best)[0], best, float(slopes[best]))
+
+    def violation(self, x: ArrayLike) -> float:
+        """Return how far `x` lies outside the set; 0 inside."""
+        point = flat_point("x", x, self.shape)
+        return float(max(abs(point.sum() - 1), -point.min()))
+
+    def __repr__(self) -> str:
+        return f"Simplex({self.n})"
+
+
+class ConvexHull:
+    """The convex hull of given points. Witnesses are their indices.
+
+    Parameters
+    ----------
+    points
+        A list or stack of k vectors or k matrices.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> fo.ConvexHull([[0, 0], [2, 1], [1, 3]]).maximize([1, 0]).point
+    array([2., 1.])
+    """
+
+    def __init__(self, points: ArrayLike) -> None:
+        self.points = read_only(finite_array("points", points))
+        if self.points.size == 0:
+            raise EmptySetError("points is empty, so its convex hull is empty.")
+        if self.points.ndim < 2:
+            raise ValueError(
+                f"points must be a list of vectors or matrices, but has shape {self.points.shape}."
+            )
+        self.shape: Shape = self.points.shape[1:]
+        self._flat = self.points.reshape(len(self.points), -1)
+
+    def maximize(self, direction: ArrayLike) -> OracleAnswer:
+        """Return the given point that maximizes ``<direction, x>``."""
+        values = self._flat @ flat_point("direction", direction, self.shape)
+        best = int(values.argmax())
+        return OracleAnswer(self.points[best].copy(), best, float(values[best]))
+
+    def violation(self, x: ArrayLike) -> float:
+        """Return the largest coordinate of the step from `x` to the nearest point; 0 inside."""
+        offsets = (self._flat - flat_point("x", x, self.shape)).T
+        count, distance = len(self._flat), -np.ones((len(offsets), 1))
+        weights_and_distance = Polytope(
+            A_ub=np.block([[offsets, distance], [-offsets, distance]]),
+            b_ub=0.0,
+            A_eq=[[1.0] * count + [0.0]],
+            b_eq=1.0,
+            lower=0.0,
+        )
+        return float(weights_and_distance.maximize(-np.eye(1, count + 1, count)[0]).point[-1])
+
+    def __repr__(self) -> str:
+        return f"<ConvexHull of {len(self.points)} points of shape {self.shape}>"
