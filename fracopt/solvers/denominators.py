@@ -1,0 +1,52 @@
+"""Check that no denominator vanishes on the set, and make them all positive."""
+
+from typing import TypeVar, cast
+
+import numpy as np
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array
+from fracopt.core.errors import DenominatorError
+from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
+from fracopt.solvers.pool import Pool
+
+#: A denominator below this share of the terms that sum to it is zero but for rounding.
+VANISHING = 1e-12
+
+RatiosT = TypeVar("RatiosT", bound=Ratios)
+
+
+def positive_denominators(f: RatiosT, pool: Pool) -> tuple[RatiosT, Array]:
+    """Return the same function with positive denominators, and a proven floor under each.
+
+    This costs one oracle call for each denominator that is not constant. The floor is 0 where the
+    oracle proves nothing. A heuristic can miss a zero, so all later atoms are checked too.
+    """
+    first = pool.any_atom()
+    signs = np.where(f.denominators(pool.points[first]) < 0, -1.0, 1.0)
+    numerators, denominators = f.numerators.scaled(signs), f.denominators.scaled(signs)
+    sizes = Affine(abs(denominators.matrix), np.abs(denominators.offset), f.shape)
+
+    def check(point: Array) -> None:
+        values, rounding = denominators(point), VANISHING * sizes(np.abs(point))
+        if (values <= rounding).any():
+            ratio = int(np.argmax(values <= rounding))
+            fault = "changes sign" if values[ratio] < -rounding[ratio] else "reaches zero"
+            raise DenominatorError(
+                f"The denominator of ratio {ratio} {fault} on the feasible set. "
+                "Shrink the set so that it keeps one sign."
+            )
+
+    for point in pool.points:
+        check(point)
+    pool.checks.append(check)
+    floors = denominators.offset.copy()
+    varying = np.flatnonzero(denominators.magnitudes())
+    if varying.size:
+        _, bounds = pool.maximize_each(-denominators[varying].direction(np.eye(varying.size)))
+        floors[varying] -= bounds
+    if isinstance(f, SumOfRatios):
+        positive: Ratios = sum_of_ratios(numerators, denominators, f.weights)
+    else:
+        positive = MinOfRatios(numerators, denominators)
+    return cast(RatiosT, positive), np.maximum(floors, 0.0)

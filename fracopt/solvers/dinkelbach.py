@@ -1,0 +1,129 @@
+"""One ratio, through the linear problems ``max a(x) - t b(x)``."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import check_choice, check_count
+from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import Oracle
+from fracopt.core.ratios import SumOfRatios
+from fracopt.core.result import Result
+from fracopt.solvers.denominators import positive_denominators
+from fracopt.solvers.frank_wolfe import local_ending
+from fracopt.solvers.pool import Pool
+from fracopt.solvers.search import OUT_OF_ITERATIONS, ROUNDING, Callback, Ending, Search
+
+Method: TypeAlias = Literal["newton", "bisection"]
+
+
+def dinkelbach(
+    objective: SumOfRatios,
+    oracle: Oracle,
+    *,
+    method: Method = "newton",
+    tol: float = 1e-6,
+    max_iter: int = 200,
+    time_limit: float | None = None,
+    callback: Callback | None = None,
+) -> Result[Mixture]:
+    """Maximize one ratio ``a(x) / b(x)``, globally if the oracle is exact.
+
+    The maximum is at least t exactly when ``F(t) = max a(x) - t b(x)`` is at least 0, so each
+    oracle call tests one level t. The answer is a single point of the oracle's, never a mixture:
+    on an integer set it is an integer point.
+
+    Parameters
+    ----------
+    objective
+        A `SumOfRatios` with one ratio.
+    oracle
+        The feasible set.
+    method
+        ``"newton"`` is Dinkelbach's update ``t = a(x) / b(x)``, which converges superlinearly.
+        ``"bisection"`` halves a bracket, which it derives from the least denominator.
+    tol
+        The gap at which to stop. It shrinks with a ratio that is smaller than 1.
+    max_iter, time_limit
+        Limits in steps and in seconds.
+    callback
+        Called with each `Iterate`; returning True stops the solve. ``detail["level"]`` is t,
+        and ``detail["excess"]`` is F(t).
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[5, 1]], [[1, 2]], a0=[1], b0=[3])
+    >>> r = fo.dinkelbach(f, fo.Polytope(A_ub=[[2, 2], [1, -1]], b_ub=[7, 1.5], lower=0))
+    >>> r.status.name, r.x
+    ('OPTIMAL', array([2.5, 1. ]))
+    """
+    check_choice("method", method, ("newton", "bisection"))
+    check_count("max_iter", max_iter)
+    if not isinstance(objective, SumOfRatios) or len(objective) != 1:
+        raise ValueError(f"dinkelbach needs one ratio, but got {objective!r}. Use maximize.")
+    search = Search(objective, oracle, tol=tol, time_limit=time_limit, callback=callback)
+    return search.run("dinkelbach", partial(solve_ratio, method=method, max_iter=max_iter))
+
+
+class Probe(NamedTuple):
+    """The test of one level, and what is known after it."""
+
+    level: float
+    excess: float  # a - level * b at the oracle's point
+    best: int  # the best atom so far
+    value: float  # its ratio
+    bound: float  # proven
+
+
+def probes(
+    pool: Pool, a: Affine, b: Affine, floor: float, method: Method, tol: float
+) -> Iterator[Probe]:
+    """Test levels for ``max a / b``, where ``b >= floor >= 0``, until the bracket is narrow."""
+    ratios = (a(pool.points) / b(pool.points))[:, 0]
+    best, scale = int(ratios.argmax()), float(np.abs(ratios).max())
+    level = low = float(ratios[best])
+    high = bound = np.inf  # the bracket's top, and the part of it that is proven
+    least_seen = float(b(pool.points).min())
+    while True:
+        parametric = a - b.scaled(level)
+        atom, linear_bound = pool.maximize(parametric.direction(np.ones(1)))
+        point = pool.points[atom]
+        excess, ratio = float(parametric(point)[0]), float(a(point)[0] / b(point)[0])
+        if ratio > low:
+            best, low, scale = atom, ratio, max(scale, abs(ratio))
+        # a - level * b <= F(level) on the whole set, so a / b <= level + F(level) / floor.
+        most = max(linear_bound + float(parametric.offset[0]), 0.0)
+        if floor > 0:
+            bound = min(bound, level + most / floor)
+        yield Probe(level, excess, best, low, bound)
+        rounding = ROUNDING * scale
+        high = min(high, level + (excess / least_seen if ratio > level + rounding else 0.0))
+        if high - low <= max(tol * min(1.0, scale), rounding):
+            return
+        level = (low + high) / 2 if method == "bisection" else low
+
+
+def solve_ratio(search: Search, method: Method = "newton", max_iter: int = 200) -> Ending:
+    """Maximize the search's objective, which is one ratio."""
+    assert isinstance(search.objective, SumOfRatios)
+    pool = search.pool
+    f, floors = positive_denominators(search.objective, pool)
+    search.offer(pool.atom(int(f.values(pool.points).argmax())))
+    a, b = f.numerators.scaled(f.weights), f.denominators
+    for count, probe in enumerate(probes(pool, a, b, float(floors[0]), method, search.tol), 1):
+        search.offer(pool.atom(probe.best))
+        search.tighten(probe.bound)
+        search.record(pool.atom(probe.best), level=probe.level, excess=probe.excess)
+        if count == max_iter:
+            return OUT_OF_ITERATIONS
+    return local_ending(pool, converged=True)
+
+
+def ratio_maximum(pool: Pool, a: Affine, b: Affine, floor: float, tol: float) -> Probe:
+    """Return the last probe of ``max a / b``: its value is attained, and its bound is proven."""
+    *_, last = probes(pool, a, b, floor, "newton", tol)
+    return last

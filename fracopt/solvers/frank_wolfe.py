@@ -1,0 +1,184 @@
+"""The Frank-Wolfe method."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Array, check_choice, check_count
+from fracopt.core.mixture import Mixture
+from fracopt.core.objective import Composite, is_concave
+from fracopt.core.oracle import Oracle
+from fracopt.core.ratios import MinOfRatios, Ratios
+from fracopt.core.result import Result, Status
+from fracopt.solvers.denominators import positive_denominators
+from fracopt.solvers.pool import Pool
+from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Ending, Search
+from fracopt.solvers.steps import STEPS, Variant, finite_slopes
+
+#: Stored atoms are re-optimized to this share of the tolerance, so that what remains of the gap
+#: is the oracle's doing.
+INNER_PRECISION = 0.01
+
+
+def frank_wolfe(
+    objective: Any,
+    oracle: Oracle,
+    *,
+    variant: Variant = "corrective",
+    x0: ArrayLike | None = None,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    time_limit: float | None = None,
+    callback: Callback | None = None,
+) -> Result[Mixture]:
+    """Maximize a differentiable function by asking the oracle about its gradient.
+
+    At x the oracle gives ``s = argmax <gradient(x), s>``, and x moves toward s by a line search.
+    For a concave objective and an exact oracle, ``objective(x) + <gradient(x), s - x>`` bounds the
+    optimum, and the result is `OPTIMAL` once that gap closes. Otherwise it is at best stationary.
+
+    Parameters
+    ----------
+    objective
+        An `Objective`, ``Biconcave(f).concave(u)``, a `SumOfRatios`, or linear coefficients.
+    oracle
+        The feasible set.
+    variant
+        ``"vanilla"`` moves toward s; ``"pairwise"`` moves weight to s from the worst atom;
+        ``"corrective"`` re-optimizes all stored atoms, and needs the fewest oracle calls.
+    x0
+        A feasible starting point.
+    tol
+        The gap at which to stop. It shrinks with an objective that is smaller than 1.
+    max_iter, time_limit
+        Limits in steps and in seconds.
+    callback
+        Called with each `Iterate`; returning True stops the solve. ``detail["gap"]`` is
+        ``<gradient(x), s - x>``, which a heuristic oracle can make negative.
+
+    Examples
+    --------
+    >>> import numpy as np, fracopt as fo
+    >>> c = np.array([2.0, 1.0])
+    >>> g = fo.Objective(lambda x: c @ np.sqrt(x), lambda x: c / 2 / np.sqrt(x), "concave")
+    >>> r = fo.frank_wolfe(g, fo.Simplex(2))
+    >>> r.status, r.x.round(6)
+    (<Status.OPTIMAL: 'optimal'>, array([0.8, 0.2]))
+    """
+    check_choice("variant", variant, STEPS)
+    check_count("max_iter", max_iter)
+    search = Search(objective, oracle, tol=tol, time_limit=time_limit, callback=callback, x0=x0)
+    if isinstance(search.objective, MinOfRatios):
+        raise TypeError("frank_wolfe stalls at the kinks of a minimum. Use maximize.")
+    return search.run("frank_wolfe", partial(climb, variant=variant, max_iter=max_iter))
+
+
+class Tangent(NamedTuple):
+    """A mixture, and what the oracle says about the gradient there."""
+
+    weights: Array
+    gap: float  # <gradient, oracle's point - x>
+    proven_gap: float  # the same with the oracle's bound
+    converged: bool
+
+
+def tangents(
+    search: Search, objective: Composite, weights: Array, variant: Variant
+) -> Iterator[Tangent]:
+    """Yield Frank-Wolfe's iterates, one per oracle call, until it converges or cannot move."""
+    pool, largest_gap = search.pool, 0.0
+    while True:
+        x = pool.point(weights)
+        outcomes = objective.terms(x)
+        slopes, smooth = finite_slopes(objective, outcomes)
+        gradient = objective.terms.direction(slopes)
+        atom, bound = pool.maximize(gradient)
+        gap = float(gradient @ (pool.points[atom] - x))
+        size = abs(float(objective.outer(outcomes)))
+        largest_gap = max(largest_gap, min(gap, 1.0)) if smooth else largest_gap
+        precision = search.precision(max(largest_gap, size if size < np.inf else 0.0))
+        proven_gap = bound - float(gradient @ x) if smooth else np.inf
+        yield Tangent(weights, gap, proven_gap, abs(gap) <= precision)
+        if abs(gap) <= precision:
+            return
+        before = pool.padded(weights)
+        atoms = objective.terms(pool.points)
+        weights = STEPS[variant](objective, atoms, before, atom, INNER_PRECISION * precision)
+        if np.array_equal(weights, before):
+            return
+        search.offer(weights)
+
+
+def ascend(
+    search: Search, weights: Array, variant: Variant, max_iter: int, **detail: Any
+) -> Ending:
+    """Run Frank-Wolfe on the search's own objective, from the given mixture."""
+    concave = is_concave(search.objective)
+    search.offer(weights)
+    for count, tangent in enumerate(tangents(search, search.objective, weights, variant), 1):
+        value = search.offer(tangent.weights)
+        if concave and np.isfinite(value):
+            search.tighten(value + tangent.proven_gap)
+        search.record(tangent.weights, gap=tangent.gap, **detail)
+        if count == max_iter and not tangent.converged:
+            return OUT_OF_ITERATIONS
+    return local_ending(search.pool, tangent.converged)
+
+
+def climb(search: Search, variant: Variant = "corrective", max_iter: int = 1000) -> Ending:
+    """Run Frank-Wolfe from x0, or from the centre of what the oracle has answered."""
+    objective, pool = search.objective, search.pool
+    if isinstance(objective, Ratios) and objective.curvature == "linear" and search.start is None:
+        return _solve_linear(search, objective)
+    if isinstance(objective, Ratios):
+        search.objective, _ = positive_denominators(objective, pool)
+    if search.start is None:
+        _find_finite_centre(search)
+    return ascend(
+        search, pool.centre() if search.start is None else search.start, variant, max_iter
+    )
+
+
+def local_ending(pool: Pool, converged: bool) -> Ending:
+    """Say what can be claimed of a point from which the method found no way up."""
+    if pool.heuristic:
+        return Ending(
+            Status.STALLED,
+            "The oracle found no better direction. It is a heuristic, so nothing is proven.",
+        )
+    if not converged:
+        return Ending(
+            Status.STALLED,
+            "No step improves the point, though the gap is above tol. Raise tol, and check the "
+            "gradient and the oracle.",
+        )
+    return Ending(
+        Status.STATIONARY,
+        "A stationary point, not proven optimal. For ratios, or for a concave objective on an "
+        "oracle that states no bound, pass certify=True to maximize or minimize.",
+    )
+
+
+def _solve_linear(search: Search, objective: Ratios) -> Ending:
+    pool, origin = search.pool, objective.terms.offset
+    gradient = objective.terms.direction(objective.outer_gradient(origin))
+    atom, bound = pool.maximize(gradient)
+    positive_denominators(objective, pool)
+    value = search.offer(pool.atom(atom))
+    search.tighten(value + (bound - float(gradient @ pool.points[atom])))
+    search.record(pool.atom(atom), gap=0.0)
+    return local_ending(pool, converged=True)
+
+
+def _find_finite_centre(search: Search) -> None:
+    """Add atoms until the objective is finite at their centre, as a logarithm requires."""
+    objective, pool = search.objective, search.pool
+    pool.any_atom()
+    for _ in range(pool.points.shape[1]):
+        outcomes = objective.terms(pool.point(pool.centre()))
+        if np.isfinite(objective.outer(outcomes)):
+            return
+        pool.maximize(objective.terms.direction(finite_slopes(objective, outcomes)[0]))

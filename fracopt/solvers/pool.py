@@ -1,0 +1,146 @@
+"""The oracle, with every answer that it has given."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.arrays import Array, Shape, finite_array, read_only
+from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import Oracle, OracleAnswer
+
+#: A known point may beat an oracle's bound by this share of the terms' size before the oracle is
+#: called wrong. It leaves room for the tolerances of conic and integer solvers.
+CONTRADICTION = 1e-6
+
+
+class Pool:
+    """Asks the oracle, checks its answers, and keeps them as atoms with flat points.
+
+    Oracle calls are the cost of a solve, so restarts and subproblems share one pool. A mixture is
+    a vector of weights on the first atoms; `padded` extends it to atoms that came later.
+
+    With `trust`, a bare point counts as an exact maximizer.
+    """
+
+    def __init__(self, oracle: Oracle, shape: Shape, *, trust: bool = False) -> None:
+        ask = getattr(oracle, "maximize", oracle)
+        if not callable(ask):
+            raise TypeError(
+                "oracle must have a method maximize(direction), or be a function of the "
+                f"direction; got {type(oracle).__name__}."
+            )
+        self.oracle, self.shape, self.trust, self._ask = oracle, shape, trust, ask
+        self._oracle_shape = _matching_shape(getattr(oracle, "shape", shape), shape)
+        self._points = np.empty((16, math.prod(shape)))
+        self._index: dict[bytes, int] = {}
+        self.witnesses: list[Any] = []
+        self.n_calls = 0
+        self.heuristic = False  # some answer declared that it has no bound
+        self.bare = False  # some answer was just a point
+        self.checks: list[Callable[[Array], None]] = []  # each sees every new point
+        getattr(oracle, "reset", lambda: None)()
+
+    def __len__(self) -> int:
+        return len(self.witnesses)
+
+    @property
+    def points(self) -> Array:
+        """The atoms' points, one per row."""
+        return self._points[: len(self)]
+
+    def maximize(self, direction: Array) -> tuple[int, float]:
+        """Return the index of the oracle's atom for a flat direction, and its proven bound."""
+        self.n_calls += 1
+        return self._accept(direction, self._ask(direction.reshape(self._oracle_shape).copy()))
+
+    def maximize_each(self, directions: Array) -> tuple[list[int], Array]:
+        """Like `maximize` for each row, in one batch if the oracle has `maximize_each`."""
+        if hasattr(self.oracle, "maximize_each"):
+            self.n_calls += len(directions)
+            answers = self.oracle.maximize_each(directions.reshape(-1, *self._oracle_shape))
+            pairs = [self._accept(*pair) for pair in zip(directions, answers, strict=True)]
+        else:
+            pairs = [self.maximize(direction) for direction in directions]
+        return [index for index, _ in pairs], np.array([bound for _, bound in pairs])
+
+    def add(self, point: Array, witness: Any = None) -> int:
+        """Store a flat point that is known to be feasible, and return its index."""
+        key = point.tobytes()
+        if key not in self._index:
+            for check in self.checks:
+                check(point)
+            if len(self) == len(self._points):
+                self._points = np.concatenate([self._points, np.empty_like(self._points)])
+            self._points[len(self)] = point
+            self.witnesses.append(witness)
+            self._index[key] = len(self) - 1
+        return self._index[key]
+
+    def any_atom(self) -> int:
+        """Return the index of some atom, asking the oracle only if there is none."""
+        return 0 if len(self) else self.maximize(np.zeros(self._points.shape[1]))[0]
+
+    def atom(self, index: int) -> Array:
+        """Return the weights of the mixture that is one atom."""
+        return np.eye(1, len(self), index)[0]
+
+    def centre(self) -> Array:
+        """Return the weights of the mean of all atoms."""
+        return np.full(len(self), 1 / len(self))
+
+    def padded(self, weights: Array) -> Array:
+        """Return a copy of `weights` with an entry for every atom."""
+        return np.concatenate([weights, np.zeros(len(self) - len(weights))])
+
+    def point(self, weights: Array) -> Array:
+        """Return the flat point of a mixture."""
+        return weights @ self._points[: len(weights)]
+
+    def mixture(self, weights: Array) -> Mixture:
+        """Return the public form of a mixture, heaviest atom first."""
+        used = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > 0)]
+        return Mixture(
+            read_only(weights[used] / weights[used].sum()),
+            read_only(self._points[used].reshape(-1, *self.shape)),
+            tuple(self.witnesses[index] for index in used),
+        )
+
+    def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
+        bare = not isinstance(answer, OracleAnswer)
+        point = finite_array("The oracle's point", answer if bare else answer.point)
+        if point.shape not in (self._oracle_shape, direction.shape):
+            raise ValueError(
+                f"The oracle returned a point of shape {point.shape} for a direction of shape "
+                f"{self._oracle_shape}."
+            )
+        index = self.add(point.ravel(), None if bare else answer.witness)
+        if bare:
+            self.bare = True
+            bound = float(direction @ self._points[index]) if self.trust else math.inf
+        else:
+            bound = float(answer.bound)
+            self.heuristic |= bound == math.inf
+        return index, bound if bound == math.inf else self._checked(direction, bound)
+
+    def _checked(self, direction: Array, bound: float) -> float:
+        known = float((self.points @ direction).max())
+        if known <= bound:
+            return bound
+        size = np.abs(direction).sum() * np.abs(self.points).max()
+        if not known - bound <= CONTRADICTION * size:
+            raise ValueError(
+                f"The oracle is not exact: it gave {bound:.9g} as the maximum in a direction where "
+                f"a known point, one of its own answers or x0, reaches {known:.9g}. A heuristic "
+                "must return OracleAnswer(point), with no bound, and cannot give a proof."
+            )
+        return known
+
+
+def _matching_shape(oracle_shape: Any, shape: Shape) -> Shape:
+    """Return the shape in which the oracle is asked; a flat set also serves matrices."""
+    own = tuple(np.atleast_1d(oracle_shape).tolist())
+    if own != shape and not (math.prod(own) == math.prod(shape) and 1 in (len(own), len(shape))):
+        raise ValueError(f"The objective takes x of shape {shape}, but the set's x is {own}.")
+    return own

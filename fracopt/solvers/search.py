@@ -1,0 +1,190 @@
+"""The bookkeeping that every solver shares: best point, bound, history, limits and the result."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Array, check_positive
+from fracopt.core.convert import as_objective
+from fracopt.core.mixture import Mixture
+from fracopt.core.objective import Composite, flat_point
+from fracopt.core.oracle import Oracle
+from fracopt.core.progress import progress_bar
+from fracopt.core.result import Iterate, Result, Status
+from fracopt.solvers.pool import Pool
+
+logger = logging.getLogger("fracopt")
+
+Callback: TypeAlias = Callable[[Iterate], object]
+
+#: float64 cannot resolve a gap below this share of the value, whatever `tol` asks.
+ROUNDING = 1e-14
+#: How far x0 may lie outside an explicit set, relative to its size: a typical solver's tolerance.
+START_VIOLATION = 1e-7
+
+
+class Ending(NamedTuple):
+    """Why an algorithm stopped. It never says OPTIMAL: only a closed gap does."""
+
+    status: Status
+    message: str
+
+
+class LimitReached(Exception):
+    """Unwinds a solve from any depth; the message says which limit."""
+
+
+OUT_OF_ITERATIONS = Ending(Status.LIMIT_REACHED, "Reached max_iter. Raise it to go on.")
+
+
+class Search:
+    """One solve in progress. Algorithms always maximize `objective`; `sense` flips the report."""
+
+    def __init__(
+        self,
+        objective: Any,
+        oracle: Oracle,
+        *,
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        callback: Callback | None = None,
+        progress: bool = False,
+        x0: ArrayLike | None = None,
+        sense: Literal["max", "min"] = "max",
+        trust: bool = False,
+    ) -> None:
+        check_positive("tol", tol)
+        if time_limit not in (None, 0, math.inf):
+            check_positive("time_limit", time_limit)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
+        shape = getattr(oracle, "shape", None if x0 is None else np.shape(x0))
+        self.stated = as_objective(objective, shape)
+        self.sense, self._sign = sense, 1.0 if sense == "max" else -1.0
+        self.objective: Composite = self.stated if sense == "max" else -self.stated
+        self.base = self.pool = Pool(oracle, self.objective.shape, trust=trust)
+        self.tol, self._callback, self._progress = tol, callback, progress
+        self.deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+        self.value, self.bound = -math.inf, math.inf
+        self.weights: Array | None = None  # the best mixture so far, on `pool`
+        self.history: list[Iterate] = []
+        self.n_direct_calls = 0  # linear programs that an algorithm solved without the oracle
+        self.start = None if x0 is None else self.pool.atom(self._admit(x0))
+        self._advance: Callable[[str], None] = lambda note: None
+
+    @property
+    def closed(self) -> bool:
+        """Whether the best point is proven optimal."""
+        slack = max(self.tol, ROUNDING * abs(self.value))
+        return math.isfinite(self.value) and self.bound - self.value <= slack
+
+    def precision(self, scale: float) -> float:
+        """Return the gap at which to stop: `tol`, and less for an objective smaller than 1."""
+        return max(self.tol * min(1.0, scale), ROUNDING * scale)
+
+    def offer(self, weights: Array) -> float:
+        """Keep a feasible mixture if it is the best so far, and return its value."""
+        value = float(self.objective.values(self.pool.point(weights)))
+        if value > self.value or self.weights is None:
+            self.weights, self.value = weights.copy(), value
+        return value
+
+    def tighten(self, bound: float) -> None:
+        """Keep a proven upper bound if it is the best so far."""
+        self.bound = min(self.bound, bound)
+
+    def record(self, weights: Array, **detail: Any) -> None:
+        """Add a step to the history, report it, and enforce the limits."""
+        x = self.pool.point(weights)
+        value = self._sign * float(self.objective.values(x))
+        bound = self._sign * max(self.bound, self.value)
+        step = Iterate(x.reshape(self.pool.shape), value, bound, self._n_calls(), detail)
+        self.history.append(step)
+        logger.debug("step %d: value %.9g, bound %.9g", len(self.history), value, bound)
+        self._advance(f"best {self._sign * self.value:.7g}, bound {bound:.7g}")
+        if self._callback is not None and _is_true(self._callback(step)):
+            raise LimitReached("The callback stopped the solve.")
+        self.check_time()
+
+    def check_time(self) -> None:
+        """Stop at the time limit, once there is a point to return."""
+        if self.weights is not None and time.monotonic() >= self.deadline:
+            raise LimitReached("Reached time_limit. Raise it to go on.")
+
+    def run(self, solver: str, algorithm: Callable[["Search"], Ending]) -> Result[Mixture]:
+        """Run an algorithm, and return its best point even after a limit or Ctrl-C."""
+        try:
+            with progress_bar(self._progress, solver, "steps") as self._advance:
+                ending = algorithm(self)
+        except LimitReached as limit:
+            ending = Ending(Status.LIMIT_REACHED, str(limit))
+        except KeyboardInterrupt:
+            if self.weights is None:
+                raise
+            ending = Ending(Status.LIMIT_REACHED, "Interrupted; this is the best point so far.")
+        result = self._result(solver, ending)
+        logger.info("%r", result)
+        return result
+
+    def _result(self, solver: str, ending: Ending) -> Result[Mixture]:
+        assert self.weights is not None, "an algorithm offers a point before it can stop"
+        mixture = self.pool.mixture(self.weights)
+        x = mixture.point
+        self.value = float(self.objective.values(x.ravel()))
+        if not math.isfinite(self.value):
+            raise ValueError(f"The objective is not finite at the best point found, x = {x}.")
+        status, message = ending
+        if status in (Status.INFEASIBLE, Status.NO_FEASIBLE_POINT):
+            self.bound = math.inf
+        if self.closed:
+            status = Status.OPTIMAL
+            message = f"Optimal: proven to within {max(self.bound - self.value, 0):.1e}."
+        return Result(
+            x=x,
+            value=self._sign * self.value,
+            bound=self._sign * max(self.bound, self.value),  # only rounding puts it below
+            status=status,
+            message=" ".join([message, *self._caveats(mixture)]),
+            mixture=mixture,
+            history=tuple(self.history),
+            n_oracle_calls=self._n_calls(),
+            solver=solver,
+            sense=self.sense,
+        )
+
+    def _caveats(self, mixture: Mixture) -> list[str]:
+        oracle, caveats = self.base.oracle, []
+        if math.isfinite(self.bound) and self.base.bare:
+            caveats.append("The bound assumes that the oracle's points are exact maximizers.")
+        if math.isfinite(self.bound) and getattr(oracle, "bound_scope", ""):
+            caveats.append(getattr(oracle, "bound_scope", ""))
+        if getattr(oracle, "integer", False):
+            caveats.append(
+                "Solved over the convex hull of the integer points; "
+                + (
+                    f"x is a mixture of {len(mixture)} of them, not an integer point."
+                    if len(mixture) > 1
+                    else "x is one of them."
+                )
+            )
+        return caveats
+
+    def _n_calls(self) -> int:
+        return self.base.n_calls + self.n_direct_calls
+
+    def _admit(self, x0: ArrayLike) -> int:
+        point = flat_point("x0", x0, self.pool.shape)
+        distance = getattr(self.pool.oracle, "violation", lambda x: 0.0)(point)
+        if distance > START_VIOLATION * max(1.0, np.abs(point).max()):
+            raise ValueError(f"x0 lies outside the feasible set, by {distance:.3g}.")
+        return self.pool.add(point)
+
+
+def _is_true(value: object) -> bool:
+    """Only a boolean stops a solve, so a callback may return whatever its last call does."""
+    return isinstance(value, bool | np.bool_) and bool(value)
