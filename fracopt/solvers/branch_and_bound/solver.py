@@ -1,0 +1,110 @@
+"""The entry points of branch and bound."""
+
+from functools import partial
+
+import numpy as np
+
+from fracopt.core.arrays import RandomState, check_count, generator
+from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import Oracle
+from fracopt.core.ratios import SumOfRatios
+from fracopt.core.result import Result
+from fracopt.sets.polytope import Polytope
+from fracopt.solvers.branch_and_bound.columns import ColumnRelaxation
+from fracopt.solvers.branch_and_bound.rows import RowRelaxation
+from fracopt.solvers.branch_and_bound.terms import require_exact, scaled_terms
+from fracopt.solvers.branch_and_bound.tree import Tree
+from fracopt.solvers.search import Callback, Ending, Search
+
+
+def branch_and_bound(
+    objective: SumOfRatios,
+    oracle: Oracle,
+    *,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    random_state: RandomState = 0,
+    progress: bool = False,
+    callback: Callback | None = None,
+) -> Result[Mixture]:
+    """Find the global maximum of a sum of ratios, and prove it.
+
+    The method splits the ranges of the ratios and of their denominators into boxes, and bounds the
+    sum on each box by a linear program. The work grows exponentially with the number of ratios,
+    and mildly with the size of x. However the solve ends, ``value <= optimum <= bound`` holds, up
+    to floating-point rounding. ``minimize(..., certify=True)`` proves a minimum.
+
+    Parameters
+    ----------
+    objective
+        A `SumOfRatios`. Numerators and weights may have any sign.
+    oracle
+        The feasible set: a `Polytope`, or any oracle that is exact or states a finite bound.
+        A bare point is taken to be an exact maximizer.
+    tol
+        The gap at which to stop. It shrinks with an objective far below 1. If floating point or
+        the oracle's bounds cannot prove so small a gap, the status is `STALLED`.
+    max_iter, time_limit
+        Limits in nodes and in seconds. The first finite bound, which costs two oracle calls per
+        ratio, is found even after the time is up.
+    random_state
+        Seeds the order in which a box's sides are tightened.
+    progress
+        Whether to show a progress bar.
+    callback
+        Called with one `Iterate` per node, which holds the best point so far; returning True stops
+        the solve. Its ``detail`` has these keys:
+
+        ``"box"``
+            Shape (p, 2): the least and the greatest value of each unweighted ratio in the node.
+            It is infinite for a ratio that is not split by itself, because its weight is 0 or it
+            shares its denominator with another.
+        ``"tightened"``
+            The same, without the parts that were shown to hold no better point.
+        ``"bound"``
+            The bound on the objective within ``"tightened"``.
+        ``"fate"``
+            ``"split"``, ``"pruned"``, or ``"stalled"`` if splitting cannot improve the bound.
+        ``"depth"``
+            The number of splits above the node.
+
+    Raises
+    ------
+    ValueError
+        If the oracle is a heuristic.
+    EmptySetError, UnboundedSetError, DenominatorError
+        If the problem has no optimum to prove.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[1, 9, 4], [5, 0, 2], [2, 6, 2]], [[1, 3, 9], [1, 1, 6], [6, 2, 8]])
+    >>> r = fo.branch_and_bound(f, fo.Simplex(3))
+    >>> r.status.name, round(r.value, 6), r.gap <= 1e-6
+    ('OPTIMAL', 6.430022, True)
+    """
+    if max_iter is not None:
+        check_count("max_iter", max_iter)
+    if not isinstance(objective, SumOfRatios):
+        raise TypeError(f"objective must be a SumOfRatios, not {objective!r}. Use maximize.")
+    rng = generator(random_state)
+    search = Search(
+        objective,
+        oracle,
+        tol=tol,
+        time_limit=time_limit,
+        callback=callback,
+        progress=progress,
+        trust=True,
+    )
+    return search.run("branch_and_bound", partial(prove, rng=rng, max_iter=max_iter))
+
+
+def prove(search: Search, rng: np.random.Generator, max_iter: int | None = None) -> Ending:
+    """Maximize the search's objective, a sum of ratios, over its pool's set."""
+    require_exact(search)
+    terms = scaled_terms(search)
+    explicit = isinstance(search.pool.oracle, Polytope)
+    relaxation = (RowRelaxation if explicit else ColumnRelaxation)(search, terms)
+    return Tree(search, terms, relaxation, rng).grow(max_iter)
