@@ -1,0 +1,355 @@
+"""The little algebra in which metrics are written: affine terms, their ratios, and means."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.core.arrays import Array, finite_array
+from fracopt.core.means import Mean, MeanKind
+from fracopt.core.ratios import quotient
+from fracopt.metrics.coordinates import Maps
+from fracopt.metrics.forms import Form, snapped_ranges
+
+_UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"}
+
+
+def refuse(what: str) -> NoReturn:
+    raise TypeError(
+        f"A metric cannot use {what}. It may add affine terms, scale them, divide two of them, "
+        "and take a sum, mean, min, geometric_mean, harmonic_mean or quadratic_mean. For anything "
+        "else give a value and a gradient: Metric(fracopt.Objective(value, gradient))."
+    )
+
+
+class Expression:
+    """What all symbolic values share: derived operators, and clear refusals."""
+
+    def __add__(self, other: Any) -> Expression:
+        raise NotImplementedError
+
+    def _scaled(self, factors: Array) -> Expression:
+        raise NotImplementedError
+
+    def form(self) -> Form:
+        """Return this value, which must be a single number, as a finished metric."""
+        raise NotImplementedError
+
+    def __mul__(self, other: Any) -> Expression:
+        if isinstance(other, Terms) and (known := other.known()) is not None:
+            return self._scaled(known)
+        if isinstance(self, Terms) and (known := self.known()) is not None:
+            return other * known  # type: ignore[no-any-return]
+        return self._scaled(_constant(other, "a product of two terms"))
+
+    def __truediv__(self, other: Any) -> Expression:
+        known = other.known() if isinstance(other, Terms) else None
+        divisor = _constant(other if known is None else known, "a ratio within a ratio")
+        return self._scaled(quotient(np.ones(divisor.shape), divisor))
+
+    def __rtruediv__(self, other: Any) -> Expression:
+        refuse("a ratio within a ratio")
+
+    def __radd__(self, other: Any) -> Expression:
+        return self + other
+
+    def __rmul__(self, other: Any) -> Expression:
+        return self * other
+
+    def __neg__(self) -> Expression:
+        return self * -1.0
+
+    def __sub__(self, other: Any) -> Expression:
+        return self + (-other if isinstance(other, Expression) else -_constant(other, ""))
+
+    def __rsub__(self, other: Any) -> Expression:
+        return -self + other
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.__name__ not in {*_UFUNCS, "matmul"}:
+            refuse(f"numpy.{ufunc.__name__}")
+        name, (left, right) = _UFUNCS.get(ufunc.__name__, "matmul"), inputs
+        if left is self:
+            return getattr(operator, name)(left, right)
+        return getattr(self, f"__r{name}__")(left)
+
+    def __pow__(self, other: Any) -> NoReturn:
+        refuse("a power")
+
+    def __abs__(self) -> NoReturn:
+        refuse("an absolute value")
+
+    def __bool__(self) -> NoReturn:
+        refuse("a condition on a term")
+
+    def __float__(self) -> NoReturn:
+        refuse("a function of plain numbers, such as math.sqrt")
+
+    def __lt__(self, other: Any) -> NoReturn:
+        refuse("a comparison, nor Python's min or max; write terms.min()")
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+
+class Vector(Expression):
+    """A single symbolic value or a vector of them, which indexes and reduces like an array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _take(self, rows: NDArray[np.intp]) -> Vector:
+        raise NotImplementedError
+
+    def sum(self, axis: None = None, dtype: None = None, out: None = None) -> Vector:
+        """Return the sum. The unused parameters let `numpy.sum` call this."""
+        raise NotImplementedError
+
+    def mean(self, axis: None = None, dtype: None = None, out: None = None) -> Expression:
+        return self.sum() / (len(self) if self.shape else 1)
+
+    def max(self, axis: None = None, out: None = None) -> Expression:
+        return -(-self).min()  # type: ignore[attr-defined, no-any-return]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("This term is a single value, so it has no length and no entries.")
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Vector:
+        rows = np.arange(len(self))[index]
+        if rows.size == 0 or rows.ndim > 1:
+            raise ValueError(f"The index {index!r} must select one or more classes.")
+        return self._take(rows)
+
+    def __iter__(self) -> Iterator[Vector]:
+        return (self[i] for i in range(len(self)))
+
+    def __matmul__(self, other: Any) -> Expression:
+        if not isinstance(other, Expression) and np.ndim(other) != 1:
+            refuse("a product with a matrix; write c.inner(matrix)")
+        return (self * other).sum()  # type: ignore[attr-defined, no-any-return]
+
+    __rmatmul__ = __matmul__
+
+    def _require_single(self) -> None:
+        if self.shape not in ((), (1,)):
+            raise ValueError(
+                f"A metric must return one number, but this one returns {len(self)}. "
+                "Finish it with .mean(), .sum(), .min() or an index."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Terms(Vector):
+    """Affine functions of the confusion matrix, such as ``c.tp`` or ``2 * c.tp + c.fp``."""
+
+    maps: Maps
+    single: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.single else (len(self.maps),)
+
+    def known(self) -> Array | None:
+        """Return the values if the supports alone fix them, as for ``c.tp + c.fn``."""
+        fixed, values = self.maps.fixed()
+        return values.reshape(self.shape) if fixed.all() else None
+
+    def __add__(self, other: Any) -> Expression:
+        if isinstance(other, Expression) and not isinstance(other, Terms):
+            return other + self
+        mine, theirs, single = self._aligned(other)
+        return Terms(mine + theirs, single)
+
+    def __truediv__(self, other: Any) -> Expression:
+        if not isinstance(other, Terms) or other.known() is not None:
+            return super().__truediv__(other)
+        mine, theirs, single = self._aligned(other)
+        return Fractions((Part(mine, theirs, np.ones(len(mine))),), single)
+
+    def __rtruediv__(self, other: Any) -> Expression:
+        return self._lifted(other) / self
+
+    def sum(self, axis: None = None, dtype: None = None, out: None = None) -> Terms:
+        return Terms(self.maps.total(), single=True)
+
+    def min(self, axis: None = None, out: None = None) -> Finished:
+        """Return the least term, which is concave."""
+        return Finished(Form.of_minimum(self.maps, self._over_one().denominators))
+
+    def geometric_mean(self) -> Finished:
+        """Return the geometric mean of non-negative terms, which is concave."""
+        return self._mean("geometric")
+
+    def harmonic_mean(self) -> Finished:
+        """Return the harmonic mean of non-negative terms, which is concave."""
+        return self._mean("harmonic")
+
+    def quadratic_mean(self) -> Finished:
+        """Return the root mean square. It is convex, so subtract it from a constant."""
+        return self._mean("quadratic")
+
+    def form(self) -> Form:
+        self._require_single()
+        return Form.of_sum(*self._over_one())
+
+    def _mean(self, kind: MeanKind) -> Finished:
+        if kind != "quadratic" and (snapped_ranges(self.maps)[0] < 0).any():
+            raise ValueError(f"A {kind} mean needs terms that no classifier can make negative.")
+        return Finished(Form((self.maps,), partial(Mean, kind=kind)))
+
+    def _over_one(self) -> Part:
+        ones = np.ones(len(self.maps))
+        return Part(self.maps, self.maps.constants(ones), ones)
+
+    def _take(self, rows: NDArray[np.intp]) -> Terms:
+        return Terms(self.maps.take(np.atleast_1d(rows)), single=rows.ndim == 0)
+
+    def _scaled(self, factors: Array) -> Terms:
+        shape = _common_shape(self.shape, factors.shape)
+        maps = self._spread(shape)
+        return Terms(maps.scaled(factors + np.zeros(len(maps))), single=not shape)
+
+    def _lifted(self, value: Any) -> Terms:
+        if isinstance(value, Terms):
+            return value
+        constant = _constant(value, "a ratio within a ratio")
+        return Terms(self.maps.constants(np.atleast_1d(constant)), single=constant.ndim == 0)
+
+    def _aligned(self, other: Any) -> tuple[Maps, Maps, bool]:
+        terms = self._lifted(other)
+        shape = _common_shape(self.shape, terms.shape)
+        return self._spread(shape), terms._spread(shape), not shape
+
+    def _spread(self, shape: tuple[int, ...]) -> Maps:
+        return self.maps if shape == self.shape else self.maps.take(np.zeros(shape, dtype=np.intp))
+
+    def __repr__(self) -> str:
+        return f"<affine terms of shape {self.shape}>"
+
+
+class Part(NamedTuple):
+    numerators: Maps
+    denominators: Maps
+    weights: Array
+
+    def take(self, rows: NDArray[np.intp]) -> Part:
+        return Part(self.numerators.take(rows), self.denominators.take(rows), self.weights[rows])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fractions(Vector):
+    """Sums of ratios. A vector adds its parts entry by entry; a single value adds everything."""
+
+    parts: tuple[Part, ...]
+    single: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.single else (len(self.parts[0].weights),)
+
+    def __add__(self, other: Any) -> Expression:
+        if isinstance(other, Finished):
+            return other + self
+        if not isinstance(other, Fractions):
+            terms = Terms(self.parts[0].numerators)._lifted(other)
+            shape = _common_shape(self.shape, terms.shape)
+            other = Fractions((Terms(terms._spread(shape))._over_one(),), single=not shape)
+        if self.shape != other.shape:
+            refuse(f"a sum of ratios of the shapes {self.shape} and {other.shape}")
+        return Fractions(self.parts + other.parts, self.single)
+
+    def sum(self, axis: None = None, dtype: None = None, out: None = None) -> Fractions:
+        return Fractions(self.parts, single=True)
+
+    def min(self, axis: None = None, out: None = None) -> Finished:
+        """Return the least ratio."""
+        if self.single or len(self.parts) > 1:
+            refuse("a minimum of sums of ratios")
+        numerators, denominators, weights = self.parts[0]
+        return Finished(Form.of_minimum(numerators.scaled(weights), denominators))
+
+    def geometric_mean(self) -> NoReturn:
+        refuse("a geometric, harmonic or quadratic mean of ratios, which is not concave")
+
+    harmonic_mean = quadratic_mean = geometric_mean
+
+    def form(self) -> Form:
+        self._require_single()
+        numerators, denominators, weights = zip(*self.parts, strict=True)
+        whole = Part(
+            Maps.stack(list(numerators)), Maps.stack(list(denominators)), np.concatenate(weights)
+        )
+        fixed, divisors = whole.denominators.fixed()
+        if not fixed.any():
+            return Form.of_sum(*whole)
+        # Ratios over constants are one affine term, and a constant folds into a lone ratio.
+        factors = np.where(fixed, quotient(whole.weights, divisors), 0.0)
+        affine = Terms(whole.numerators.scaled(factors)).sum()
+        if fixed.all():
+            return affine.form()
+        a, b, w = ratios = whole.take(np.flatnonzero(~fixed))
+        constant = affine.known()
+        if constant is not None and len(w) == 1 and not Form.of_sum(*ratios).vanishing.any():
+            return Form.of_sum(a.scaled(w) + b.scaled(constant.reshape(1)), b, np.ones(1))
+        rest = affine._over_one()
+        return Form.of_sum(
+            Maps.stack([a, rest.numerators]), Maps.stack([b, rest.denominators]), np.append(w, 1.0)
+        )
+
+    def _take(self, rows: NDArray[np.intp]) -> Fractions:
+        return Fractions(tuple(p.take(np.atleast_1d(rows)) for p in self.parts), rows.ndim == 0)
+
+    def _scaled(self, factors: Array) -> Fractions:
+        if _common_shape(self.shape, factors.shape) != self.shape:
+            refuse("a vector of multiples of one sum of ratios")
+        return Fractions(tuple(Part(a, b, w * factors) for a, b, w in self.parts), self.single)
+
+    def __repr__(self) -> str:
+        return f"<ratios of shape {self.shape}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Finished(Expression):
+    """A mean, a minimum or a user's objective. It can still be scaled and shifted."""
+
+    result: Form
+
+    def __add__(self, other: Any) -> Finished:
+        return Finished(self.result.scaled(1.0, _number(other)))
+
+    def _scaled(self, factors: Array) -> Finished:
+        return Finished(self.result.scaled(_number(factors)))
+
+    def form(self) -> Form:
+        return self.result
+
+    def __repr__(self) -> str:
+        return f"<{self.result.kind} function of the confusion matrix>"
+
+
+def _constant(value: Any, otherwise: str) -> Array:
+    if isinstance(value, Expression):
+        refuse(otherwise)
+    return finite_array("A constant in the metric", value)
+
+
+def _number(value: Any) -> float:
+    misuse = "a nonlinear mean or a minimum together with anything but a number"
+    constant = _constant(value, misuse)
+    if constant.ndim:
+        refuse(misuse)
+    return float(constant)
+
+
+def _common_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    if len(second) > 1 or (first and second and first != second):
+        raise ValueError(f"The metric combines values of the shapes {first} and {second}.")
+    return first or second

@@ -1,0 +1,202 @@
+"""The named metrics. Each is a plain function of the confusion matrix, just as a user's is."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Array, check_choice, check_positive
+from fracopt.core.objective import Objective
+from fracopt.metrics.coordinates import check_cell_classes
+
+# The symbolic matrix and its terms are used as a user would use them, without type information.
+Symbolic = Any
+
+
+def accuracy(c: Symbolic) -> Symbolic:
+    return c.tp.sum()
+
+
+def balanced_accuracy(c: Symbolic) -> Symbolic:
+    return c.recall[c.present].mean()
+
+
+def cost(c: Symbolic, costs: ArrayLike) -> Symbolic:
+    return c.inner(costs)
+
+
+def predicted_share(c: Symbolic) -> Symbolic:
+    return c.predicted[c.positive]
+
+
+def cohen_kappa(c: Symbolic, weights: str | None = None) -> Symbolic:
+    """One ratio: with fixed supports, chance disagreement is linear in the predicted shares."""
+    if weights is None:
+        observed, chance = 1 - c.tp.sum(), (1 - c.support) @ c.predicted
+    else:
+        check_choice("weights", weights, ("linear", "quadratic"))
+        check_cell_classes(len(c.labels))
+        ranks = np.arange(len(c.labels))
+        distance = np.abs(ranks[:, None] - ranks) ** (1 if weights == "linear" else 2)
+        observed, chance = c.inner(distance), (c.support @ distance) @ c.predicted
+    return (chance - observed) / chance
+
+
+def g_mean(c: Symbolic) -> Symbolic:
+    return c.recall[c.present].geometric_mean()
+
+
+def h_mean(c: Symbolic) -> Symbolic:
+    return c.recall[c.present].harmonic_mean()
+
+
+def q_mean(c: Symbolic) -> Symbolic:
+    return 1 - (1 - c.recall[c.present]).quadratic_mean()
+
+
+def min_recall(c: Symbolic) -> Symbolic:
+    return c.recall[c.present].min()
+
+
+def min_fbeta(c: Symbolic, beta: float) -> Symbolic:
+    numerators, denominators = _fbeta(c, beta)
+    return (numerators / denominators)[c.present].min()
+
+
+def matthews_corrcoef(c: Symbolic) -> Symbolic:
+    """A function of the accuracy and the predicted shares that fits none of the structures."""
+    truth_spread = c.support @ (1 - c.support)
+
+    def parts(z: Array) -> tuple[float, float]:
+        covariance, spread = z[0] - c.support @ z[1:], z[1:] @ (z[1:].sum() - z[1:])
+        return covariance, spread if np.count_nonzero(z[1:] > 0) > 1 and truth_spread > 0 else 0.0
+
+    def value(z: Array) -> float:
+        covariance, spread = parts(z)
+        return float(covariance / np.sqrt(truth_spread * spread)) if spread > 0 else 0.0
+
+    def gradient(z: Array) -> Array:
+        covariance, spread = parts(z)
+        rise = np.append(1.0, -c.support)
+        if spread <= 0:  # a constant classifier: any covariance is an improvement
+            return rise
+        rise[1:] -= covariance * (z[1:].sum() - z[1:]) / spread
+        return np.asarray(rise / np.sqrt(truth_spread * spread))
+
+    return c.apply(Objective(value, gradient), c.tp.sum(), c.predicted)
+
+
+# Families: each gives a numerator and a denominator per class, to be averaged in four ways.
+
+
+def _tversky(c: Symbolic, alpha: float, beta: float) -> tuple[Symbolic, Symbolic]:
+    check_positive("alpha", alpha)
+    check_positive("beta", beta)
+    return c.tp, c.tp + alpha * c.fp + beta * c.fn
+
+
+def _fbeta(c: Symbolic, beta: float) -> tuple[Symbolic, Symbolic]:
+    """With beta = 1 these are the paper's A^i and B^i, whose diagonal entries are both 2."""
+    check_positive("beta", beta)
+    hits = (1 + beta**2) * c.tp
+    return hits, c.predicted + beta**2 * (c.tp + c.fn)
+
+
+def _jaccard(c: Symbolic) -> tuple[Symbolic, Symbolic]:
+    return c.tp, c.predicted + c.fn
+
+
+def _gower_legendre(c: Symbolic, sigma: float = 0.5) -> tuple[Symbolic, Symbolic]:
+    check_positive("sigma", sigma)
+    return c.tp + c.tn, c.tp + c.tn + sigma * (c.fp + c.fn)
+
+
+def _precision(c: Symbolic) -> tuple[Symbolic, Symbolic]:
+    return c.tp, c.predicted
+
+
+def _recall(c: Symbolic) -> tuple[Symbolic, Symbolic]:
+    return c.tp, c.tp + c.fn
+
+
+Family = Callable[..., tuple[Symbolic, Symbolic]]
+
+
+def _binary(family: Family, c: Symbolic, **parameters: Any) -> Symbolic:
+    numerators, denominators = family(c, **parameters)
+    return numerators[c.positive] / denominators[c.positive]
+
+
+def _micro(family: Family, c: Symbolic, exclude: Any = None, **parameters: Any) -> Symbolic:
+    numerators, denominators = family(c, **parameters)
+    counted = np.arange(len(c.labels)) != (-1 if exclude is None else c.index(exclude))
+    return (counted @ numerators) / (counted @ denominators)
+
+
+def _macro(family: Family, c: Symbolic, **parameters: Any) -> Symbolic:
+    numerators, denominators = family(c, **parameters)
+    return (numerators / denominators).mean()
+
+
+def _weighted(family: Family, c: Symbolic, **parameters: Any) -> Symbolic:
+    numerators, denominators = family(c, **parameters)
+    return c.support @ (numerators / denominators) / c.support.sum()
+
+
+def _f1(c: Symbolic) -> tuple[Symbolic, Symbolic]:
+    return _fbeta(c, 1.0)
+
+
+def min_f1(c: Symbolic) -> Symbolic:
+    return min_fbeta(c, 1.0)
+
+
+_FAMILIES: dict[str, Family] = {
+    "f1": _f1,
+    "fbeta": _fbeta,
+    "jaccard": _jaccard,
+    "tversky": _tversky,
+    "gower_legendre": _gower_legendre,
+    "precision": _precision,
+    "recall": _recall,
+}
+_AVERAGES: dict[str, Callable[..., Symbolic]] = {
+    "micro": _micro,
+    "macro": _macro,
+    "weighted": _weighted,
+}
+_SINGLES: list[Callable[..., Symbolic]] = [
+    accuracy,
+    balanced_accuracy,
+    cost,
+    predicted_share,
+    cohen_kappa,
+    g_mean,
+    h_mean,
+    q_mean,
+    min_recall,
+    min_f1,
+    min_fbeta,
+    matthews_corrcoef,
+]
+
+CATALOGUE: dict[str, Callable[..., Symbolic]] = {
+    **{function.__name__: function for function in _SINGLES},
+    **{name: partial(_binary, family) for name, family in _FAMILIES.items()},
+    **{
+        f"{average}_{name}": partial(combine, family)
+        for name, family in _FAMILIES.items()
+        for average, combine in _AVERAGES.items()
+    },
+}
+#: scikit-learn puts the average last, as in "f1_macro".
+ALIASES = {f"{name}_{average}": f"{average}_{name}" for name in _FAMILIES for average in _AVERAGES}
+LOSSES = {"cost"}
+
+
+def signature_sources(name: str) -> list[Callable[..., Symbolic]]:
+    """Return the functions whose named parameters a catalogue metric accepts."""
+    entry = CATALOGUE[name]
+    return [entry, *entry.args] if isinstance(entry, partial) else [entry]

@@ -1,0 +1,128 @@
+"""A report on a newly defined metric."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.metrics.forms import Form, Kind
+
+#: Random confusion matrices at which corrections are tried; fewer for very many classes.
+SAMPLES, SAMPLE_CELLS = 300, 3_000_000
+#: A slope this far below zero, relative to the largest, is no rounding error.
+SLOPE_ROUNDING = 1e-9
+
+_GLOBAL = "the global optimum, if the oracle is exact"
+_SOLVERS: dict[Kind, tuple[str, str]] = {
+    "linear": ("one oracle call", _GLOBAL),
+    "one ratio": ("Dinkelbach", _GLOBAL),
+    "concave": ("Frank-Wolfe", _GLOBAL),
+    "minimum of ratios": ("generalized Dinkelbach", _GLOBAL),
+    "sum of ratios": (
+        "alternating maximization",
+        "a stationary point; certify=True proves the global optimum, if the oracle is exact",
+    ),
+    "general": ("Frank-Wolfe", "none"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class MetricCheck:
+    """What `Metric.check` found. Print it to read it.
+
+    Attributes
+    ----------
+    kind
+        ``"linear"``, ``"one ratio"``, ``"sum of ratios"``, ``"concave"``,
+        ``"minimum of ratios"`` or ``"general"``. A loss is judged by its negative.
+    solver, guarantee
+        The method that the metric gets, and what that promises. On real labels with more than
+        two classes the oracle is not exact.
+    perfect
+        The score of the perfect classifier.
+    constant
+        For each class, the score of always predicting it.
+    vanishing
+        The ratios whose denominator some classifier brings to zero.
+    harmful_correction
+        A pair (true class, predicted class) such that correcting that error can worsen the score,
+        or None if none was found at a few hundred random confusion matrices.
+    """
+
+    name: str
+    kind: Kind
+    solver: str
+    guarantee: str
+    perfect: float
+    constant: dict[Any, float]
+    vanishing: tuple[int, ...]
+    harmful_correction: tuple[Any, Any] | None
+
+    def __repr__(self) -> str:
+        constants = [f"{label!r}: {score:.4g}" for label, score in self.constant.items()]
+        denominators = "never zero"
+        if self.vanishing:
+            denominators = (
+                f"can be zero in the ratios {list(self.vanishing)}, which then count as 0"
+            )
+        corrections = "none found that worsens the score"
+        if self.harmful_correction is not None:
+            truth, predicted = self.harmful_correction
+            corrections = (
+                f"WARNING: correcting a {truth!r} that was predicted as {predicted!r} can worsen "
+                "the score. Is a matrix transposed? The truth belongs in rows."
+            )
+        lines = {
+            "metric": self.name,
+            "kind": self.kind,
+            "solver": self.solver,
+            "guarantee": self.guarantee,
+            "perfect classifier": f"{self.perfect:.4g}",
+            "constant classifiers": ", ".join(constants[:10] + ["..."] * (len(constants) > 10)),
+            "denominators": denominators,
+            "corrected errors": corrections,
+        }
+        return "\n".join(f"{title:<21} {text}" for title, text in lines.items())
+
+
+def check_form(
+    name: str, form: Form, greater_is_better: bool, supports: Array, labels: Sequence[Any]
+) -> MetricCheck:
+    """Examine a metric for the given classes."""
+    reward = form if greater_is_better else form.scaled(-1.0)
+
+    def score(confusion: Array) -> float:
+        return float(form.values(confusion.ravel(), cells=True))
+
+    perfect = score(np.diag(supports))
+    columns = np.eye(len(labels))
+    constant = {label: score(np.outer(supports, columns[j])) for j, label in enumerate(labels)}
+    harmful = _harmful_correction(reward, supports)
+    return MetricCheck(
+        name,
+        reward.kind,
+        *_SOLVERS[reward.kind],
+        perfect=perfect,
+        constant=constant,
+        vanishing=tuple(np.flatnonzero(form.vanishing).tolist()),
+        harmful_correction=harmful and (labels[harmful[0]], labels[harmful[1]]),
+    )
+
+
+def _harmful_correction(reward: Form, supports: Array) -> tuple[int, int] | None:
+    """Find a cell (i, j) from which moving mass to (i, i) lowers the reward."""
+    n, rng = len(supports), np.random.default_rng(0)
+    objective = reward.objective(cells=True)
+    for sample in range(max(3, min(SAMPLES, SAMPLE_CELLS // n**2))):
+        # From useless to nearly perfect classifiers, with uneven errors.
+        rates = rng.dirichlet(np.full(n, 0.5), size=n) + sample % 3 * rng.random() * n * np.eye(n)
+        confusion = supports[:, None] * rates / rates.sum(axis=1, keepdims=True)
+        slopes = objective.outer_gradient(objective.terms(confusion.ravel()))
+        gradient = objective.terms.direction(slopes).reshape(n, n)
+        gains = (np.diagonal(gradient)[:, None] - gradient) * (supports > 0)[:, None]
+        if gains.min() < -SLOPE_ROUNDING * np.abs(gradient).max():
+            truth, predicted = divmod(int(gains.argmin()), n)
+            return truth, predicted
+    return None

@@ -1,0 +1,145 @@
+"""The symbolic confusion matrix that a metric's function receives."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, read_only
+from fracopt.core.objective import Custom
+from fracopt.core.ratios import SumOfRatios
+from fracopt.metrics.algebra import Expression, Finished, Fractions, Part, Terms
+from fracopt.metrics.coordinates import Maps, check_cell_classes
+from fracopt.metrics.forms import Form
+from fracopt.metrics.labels import brief
+
+
+class UnknownClassError(ValueError):
+    """A metric asks for a class that is not among the labels."""
+
+    def __init__(self, message: str, label: Any = None) -> None:
+        super().__init__(message)
+        self.label = label
+
+
+class Confusion:
+    """A symbolic confusion matrix, with the truth in rows, predictions in columns, and sum 1.
+
+    A metric's function receives one as its first argument. Its terms have one entry per class.
+    They can be indexed, added, multiplied by numbers and divided by each other, and reduced with
+    ``sum``, ``mean``, ``min``, ``geometric_mean``, ``harmonic_mean`` or ``quadratic_mean``.
+    ``c[i, j]`` is one cell.
+
+    Attributes
+    ----------
+    tp, fp, fn, tn
+        Each class's true and false positives and negatives, against all other classes.
+    predicted
+        The share of rows predicted as each class, ``tp + fp``.
+    support
+        The share of rows that belong to each class, ``tp + fn``, as plain numbers.
+    present
+        Which classes have any support.
+    labels
+        The classes, in the order of the entries.
+    """
+
+    def __init__(self, supports: Array, labels: Sequence[Any], pos_label: Any = None) -> None:
+        # `supports` may have a last entry beyond `labels`, for rows that a score leaves out.
+        self._supports, self._pos_label = supports, pos_label
+        self.labels = tuple(labels)
+        listed = np.arange(len(labels))
+        self.support: Array = read_only(supports[listed])
+        self.present: NDArray[np.bool_] = self.support > 0
+        tp, predicted, actual = (maps.take(listed) for maps in Maps.basis(supports))
+        self.tp, self.predicted = Terms(tp), Terms(predicted)
+        minus_tp = tp.scaled(np.full(len(labels), -1.0))
+        self.fp, self.fn = Terms(predicted + minus_tp), Terms(actual + minus_tp)
+
+    @cached_property
+    def tn(self) -> Expression:
+        return 1 - (self.tp + self.fp + self.fn)
+
+    @property
+    def recall(self) -> Expression:
+        """``tp / support``, which is affine."""
+        return self.tp / self.support
+
+    @property
+    def precision(self) -> Expression:
+        """``tp / predicted``."""
+        return self.tp / self.predicted
+
+    @property
+    def positive(self) -> int:
+        """The index of `pos_label`. For two classes it defaults to 1 or True, else the second."""
+        if self._pos_label is not None:
+            return self.index(self._pos_label)
+        if len(self._supports) > 2:
+            raise ValueError(
+                f"This metric is about one class, and there are {len(self._supports)}. Name it, "
+                "with pos_label= in Metric or label= in a constraint, or use a macro average."
+            )
+        conventional = set(self.labels) <= {0, 1} or set(self.labels) <= {-1, 1}
+        return self.index(1) if conventional else len(self.labels) - 1
+
+    def index(self, label: Any) -> int:
+        """Return the position of a class."""
+        if label not in self.labels:
+            message = f"The label {label!r} is not one of the classes {brief(self.labels)}."
+            raise UnknownClassError(message, label)
+        return self.labels.index(label)
+
+    def inner(self, matrices: Any) -> Terms:
+        """Return ``<M, C>`` for an n-by-n matrix M, or for each of a list; dense or sparse."""
+        listed = isinstance(matrices, list | tuple) and len(matrices) > 0
+        single = np.ndim(matrices[0]) == 1 if listed else np.ndim(matrices) == 2
+        coefficients = Affine.parse("The matrix", [matrices] if single else matrices, "", None)
+        return Terms(self._maps(coefficients), single)
+
+    def __getitem__(self, cell: tuple[int, int]) -> Terms:
+        if not (isinstance(cell, tuple) and len(cell) == 2 and all(map(np.isscalar, cell))):
+            raise TypeError("c[i, j] takes two positions. For several cells use c.inner(matrix).")
+        check_cell_classes(len(self.labels))
+        matrix = np.zeros((len(self.labels),) * 2)
+        matrix[cell] = 1.0
+        return self.inner(matrix)
+
+    def apply(self, objective: Any, *terms: Terms) -> Expression:
+        """Return an `Objective` of the given affine terms, joined into one vector.
+
+        Without terms, the objective receives the whole n-by-n matrix.
+        """
+        if not all(isinstance(item, Terms) for item in terms):
+            raise TypeError("apply takes affine terms, such as c.tp; do the rest in the objective.")
+        if terms:
+            maps = Maps.stack([item.maps for item in terms])
+            expects: tuple[int, ...] = (len(maps),)
+        else:
+            self._require_all_labels()
+            maps, expects = Maps.each_cell(self._supports), (len(self.labels),) * 2
+        return Finished(Form((maps,), partial(Custom, objective, expects=expects)))
+
+    def _ratios(self, f: SumOfRatios) -> Expression:
+        part = Part(self._maps(f.numerators), self._maps(f.denominators), f.weights)
+        return Fractions((part,), single=True)
+
+    def _maps(self, coefficients: Affine) -> Maps:
+        self._require_all_labels()
+        n = len(self.labels)
+        if coefficients.shape != (n, n):
+            raise ValueError(
+                f"With {n} classes the metric's matrices must have shape {(n, n)}, not "
+                f"{coefficients.shape}. In SumOfRatios, put even a single matrix in a list."
+            )
+        return Maps.from_cells(self._supports, coefficients)
+
+    def _require_all_labels(self) -> None:
+        if len(self.labels) < len(self._supports):
+            raise ValueError("This metric reads the whole matrix, so labels must list every class.")
+
+    def __repr__(self) -> str:
+        return f"<symbolic confusion matrix of the classes {brief(self.labels)}>"

@@ -1,0 +1,82 @@
+"""`at_least` and `at_most`: constraints for the generic solvers and for decision rules alike."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.constraints import Constraint
+from fracopt.metrics.metric import Metric
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MetricConstraint(Constraint):
+    """A constraint that may name a class, and may ask for a confidence margin."""
+
+    label: Any = None
+    confidence: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.quantity, str):
+            Metric(self.quantity)  # a misspelt name fails here, not after a model is trained
+        confidence = self.confidence
+        if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
+            raise ValueError(f"confidence must be at least 0.5 and below 1, not {confidence!r}.")
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(self.quantity, pos_label=self.label)
+
+    def __repr__(self) -> str:
+        name = self.quantity if isinstance(self.quantity, str) else None
+        name = name or getattr(self.quantity, "__name__", None) or repr(self.quantity)
+        label = self.label.item() if isinstance(self.label, np.generic) else self.label
+        subject = name if label is None else f"{name} of {label!r}"
+        margin = "" if self.confidence is None else f" with confidence {self.confidence:g}"
+        return f"{subject} {self.relation} {self.level:g}{margin}"
+
+
+def at_least(
+    quantity: Any, level: float, *, label: Any = None, confidence: float | None = None
+) -> Constraint:
+    """Require ``quantity >= level``.
+
+    Parameters
+    ----------
+    quantity
+        For `tune` and `MetricTunedClassifier`: ``"recall"``, ``"precision"``,
+        ``"predicted_share"`` or any other metric. For `maximize` and `minimize`: any objective,
+        or an array of linear coefficients.
+    level
+        The floor.
+    label
+        The class that a one-class metric is about.
+    confidence
+        For tuning only. With 0.95, say, the floor is raised by a margin for the size of the
+        tuning data, so that it should also hold on the population with that confidence.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> fo.at_least("recall", 0.9, label="fraud")
+    recall of 'fraud' >= 0.9
+    >>> fo.maximize([1, 3], fo.Simplex(2), constraints=[fo.at_least([1, 0], 0.25)]).x
+    array([0.25, 0.75])
+    """
+    return MetricConstraint(quantity, ">=", level, label, confidence)
+
+
+def at_most(
+    quantity: Any, level: float, *, label: Any = None, confidence: float | None = None
+) -> Constraint:
+    """Require ``quantity <= level``. The parameters are those of `at_least`.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> fo.at_most("predicted_share", 0.02, label="fraud")
+    predicted_share of 'fraud' <= 0.02
+    """
+    return MetricConstraint(quantity, "<=", level, label, confidence)

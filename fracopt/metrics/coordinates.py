@@ -1,0 +1,262 @@
+"""Affine functions of a confusion matrix, and the two coordinate systems that hold them.
+
+Class supports are constant, so most functions depend on just 2n numbers: each class's true
+positives, then each class's predicted mass. These are the *compact* coordinates. The others need
+all n * n *cells*.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, Matrix, dense, is_sparse, scale_rows, stack_rows
+
+#: Up to this many classes dense coefficients are faster; beyond it, sparse ones.
+DENSE_CLASSES = 40
+#: Each atom and each rule in cell coordinates holds n * n numbers: 32 MiB at this size.
+MAX_CELL_CLASSES = 2048
+#: Entries that differ by less than this share of the largest are equal but for rounding.
+SAME_ENTRY = 1e-13
+#: Maps whose ranges are found at once; it bounds the dense work array.
+RANGE_BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """m affine functions of an n-by-n confusion matrix with the given supports.
+
+    `margins` has 3n columns: for the diagonal, the column sums and the row sums. `cells` has
+    n * n, and is None if no function needs it.
+    """
+
+    supports: Array
+    margins: Matrix
+    constant: Array
+    cells: Matrix | None = None
+
+    @staticmethod
+    def basis(supports: Array) -> tuple[Maps, Maps, Maps]:
+        """Return the diagonal, the column sums and the row sums."""
+        n = len(supports)
+        eye = np.eye if n <= DENSE_CLASSES else _sparse_eye
+        diagonal, columns, rows = (
+            Maps(supports, eye(n, 3 * n, block * n), np.zeros(n)) for block in range(3)
+        )
+        return diagonal, columns, rows
+
+    @staticmethod
+    def from_cells(supports: Array, coefficients: Affine) -> Maps:
+        """Read maps given on the cells, and compress them if every one allows it."""
+        n, count = len(supports), len(coefficients)
+        margins = []
+        for i in range(count):
+            row = _compress(coefficients.matrix[[i]], n)
+            if row is None:
+                check_cell_classes(n)
+                zeros = _stored(np.zeros((count, 3 * n)), n)
+                return Maps(supports, zeros, coefficients.offset, _stored(coefficients.matrix, n))
+            margins.append(_stored(row[None], n))
+        return Maps(supports, stack_rows(margins), coefficients.offset)
+
+    @staticmethod
+    def each_cell(supports: Array) -> Maps:
+        """Return the n * n cells themselves."""
+        n = len(supports)
+        check_cell_classes(n)
+        cells = _stored(_sparse_eye(n * n, n * n, 0), n)
+        return Maps(supports, _zeros(n * n, 3 * n, n), np.zeros(n * n), cells)
+
+    @staticmethod
+    def stack(parts: list[Maps]) -> Maps:
+        if len(parts) == 1:
+            return parts[0]
+        cells = None
+        if any(part.cells is not None for part in parts):
+            cells = stack_rows([part._cells_or_zeros() for part in parts])
+        margins = stack_rows([part.margins for part in parts])
+        constant = np.concatenate([part.constant for part in parts])
+        return Maps(parts[0].supports, margins, constant, cells)
+
+    def __len__(self) -> int:
+        return len(self.constant)
+
+    def __add__(self, other: Maps) -> Maps:
+        cells = None
+        if self.cells is not None or other.cells is not None:
+            cells = self._cells_or_zeros() + other._cells_or_zeros()
+        constant = self.constant + other.constant
+        return Maps(self.supports, self.margins + other.margins, constant, cells)
+
+    def take(self, rows: NDArray[np.intp]) -> Maps:
+        cells = None if self.cells is None else self.cells[rows]
+        return Maps(self.supports, self.margins[rows], self.constant[rows], cells)
+
+    def scaled(self, factors: Array) -> Maps:
+        cells = None if self.cells is None else scale_rows(self.cells, factors)
+        margins = scale_rows(self.margins, factors)
+        return Maps(self.supports, margins, self.constant * factors, cells)
+
+    def constants(self, values: Array) -> Maps:
+        """Return constant maps with these values, on the same confusion matrix."""
+        n = len(self.supports)
+        return Maps(self.supports, _zeros(len(values), 3 * n, n), values)
+
+    def total(self) -> Maps:
+        n = len(self.supports)
+        cells = None if self.cells is None else _stored(self.cells.sum(axis=0)[None], n)
+        margins = _stored(self.margins.sum(axis=0)[None], n)
+        return Maps(self.supports, margins, self.constant.sum(keepdims=True), cells)
+
+    def compact(self) -> Affine:
+        """Return the maps in compact coordinates, in a form that does not depend on spelling."""
+        assert self.cells is None
+        n = len(self.supports)
+        matrix = self.margins[:, : 2 * n]
+        offset = self.constant + self.margins[:, 2 * n :] @ self.supports
+        if is_sparse(matrix) and len(self) > DENSE_CLASSES:
+            return Affine(matrix, offset, (2 * n,))
+        matrix = dense(matrix).copy()
+        if n == 2:  # the diagonal fixes the rest: predicted[0] = tp[0] + support[1] - tp[1]
+            offset = offset + matrix[:, 2:] @ self.supports[::-1]
+            matrix[:, :2] += matrix[:, 2:] - matrix[:, :1:-1]
+            matrix[:, 2:] = 0.0
+        else:  # predicted masses sum to 1, so their commonest coefficient is a constant
+            common = np.sort(matrix[:, n:], axis=1)[:, n // 2]
+            offset = offset + common
+            matrix[:, n:] -= common[:, None]
+        return Affine(_stored(matrix, n), offset, (2 * n,))
+
+    def on_cells(self) -> Affine:
+        """Return the maps as coefficients of the n-by-n matrix."""
+        n = len(self.supports)
+        check_cell_classes(n)
+        if is_sparse(self.margins):
+            matrix = self.margins @ _margins_of_cells(n)
+        else:
+            diagonal, columns, rows = np.split(self.margins, 3, axis=1)
+            matrix = (rows[:, :, None] + columns[:, None, :]).reshape(len(self), n * n)
+            matrix[:, :: n + 1] += diagonal
+        return Affine(matrix if self.cells is None else matrix + self.cells, self.constant, (n, n))
+
+    def fixed(self) -> tuple[NDArray[np.bool_], Array]:
+        """Return which maps are constant once the supports are known, and their constant parts."""
+        compact = Maps(self.supports, self.margins, self.constant).compact()
+        fixed = compact.magnitudes() == 0
+        if self.cells is not None:
+            fixed &= dense(abs(self.cells).sum(axis=1)).ravel() == 0
+        return fixed, compact.offset
+
+    def ranges(self) -> tuple[Array, Array]:
+        """Return each map's least and greatest value over all classifiers, perfect ones too."""
+        low, high = [], []
+        for start in range(0, len(self), RANGE_BATCH):
+            batch = self.take(np.arange(start, min(start + RANGE_BATCH, len(self))))
+            low.append(batch._least())
+            high.append(-batch.scaled(np.full(len(batch), -1.0))._least())
+        return np.concatenate(low), np.concatenate(high)
+
+    def _least(self) -> Array:
+        """Each true class sends all its mass to its cheapest column."""
+        n = len(self.supports)
+        if self.cells is not None or n == 1:
+            rows = self.on_cells().matrix
+            cheapest = [dense(rows[[i]]).reshape(n, n).min(axis=1) for i in range(len(self))]
+            return np.asarray(self.constant + np.array(cheapest) @ self.supports)
+        margins = dense(self.margins)
+        diagonal, columns, rows = margins[:, :n], margins[:, n : 2 * n], margins[:, 2 * n :]
+        two = np.partition(columns, 1, axis=1)
+        elsewhere = np.where(columns == two[:, :1], two[:, 1:2], two[:, :1])
+        cheapest = rows + np.minimum(diagonal + columns, elsewhere)
+        return np.asarray(self.constant + cheapest @ self.supports)
+
+    def _cells_or_zeros(self) -> Matrix:
+        n = len(self.supports)
+        return _zeros(len(self), n * n, n) if self.cells is None else self.cells
+
+
+def compact_point(confusion: Array) -> Array:
+    """Return the compact coordinates of a confusion matrix."""
+    return np.concatenate([np.diagonal(confusion), confusion.sum(axis=0)])
+
+
+def check_cell_classes(n: int) -> None:
+    """Refuse to hold whole confusion matrices for very many classes."""
+    if n > MAX_CELL_CLASSES:
+        raise ValueError(
+            f"This needs all n * n cells of the confusion matrix, which is limited to "
+            f"{MAX_CELL_CLASSES:,} classes; there are {n:,}. In tune, a metric of tp, fp, fn and "
+            "tn has no such limit."
+        )
+
+
+def _compress(flat: Matrix, n: int) -> Array | None:
+    """Write a matrix as diagonal + column term + row term, if it is one, in O(nonzeros) time."""
+    if is_sparse(flat):
+        entries = flat.tocoo()
+        entries.sum_duplicates()
+        where, values = entries.col, entries.data
+    else:
+        where = np.flatnonzero(flat)
+        values = flat.ravel()[where]
+    i, j = np.divmod(where, n)
+
+    def line(chosen: NDArray[np.bool_], along: NDArray[Any]) -> Array:
+        return np.bincount(along[chosen], values[chosen], minlength=n).astype(np.float64)
+
+    columns = line(i == 0, j) if n > 2 else np.zeros(n)
+    if n > 2:
+        third = line(i == 2, j)
+        columns[0] = third[0] - third[1] + columns[1]
+        columns -= np.sort(columns)[n // 2]
+    rows = line(j == 0, i) - columns[0]
+    rows[0] = line(j == 1, i)[0] - columns[1] if n > 1 else 0.0
+
+    rounding = SAME_ENTRY * np.abs(values).max(initial=0.0)
+    off = (i != j) & (np.abs(values) > rounding)
+    ordered = np.sort(columns)
+    zeros = np.searchsorted(ordered, rounding - rows, "right") - np.searchsorted(
+        ordered, -rounding - rows
+    )
+    zeros_off_diagonal = zeros.sum() - np.count_nonzero(np.abs(rows + columns) <= rounding)
+    if off.sum() + zeros_off_diagonal != n * (n - 1):
+        return None
+    if (np.abs(values - rows[i] - columns[j])[off] > rounding).any():
+        return None
+    return np.concatenate([line(i == j, i) - rows - columns, columns, rows])
+
+
+def _stored(matrix: Matrix, n: int) -> Matrix:
+    if n <= DENSE_CLASSES:
+        return dense(matrix)
+    from scipy import sparse
+
+    return sparse.csr_array(matrix)
+
+
+def _zeros(rows: int, columns: int, n: int) -> Matrix:
+    if n <= DENSE_CLASSES:
+        return np.zeros((rows, columns))
+    from scipy import sparse
+
+    return sparse.csr_array((rows, columns))
+
+
+def _sparse_eye(rows: int, columns: int, shift: int) -> Matrix:
+    from scipy import sparse
+
+    return sparse.eye_array(rows, columns, k=shift, format="csr")
+
+
+def _margins_of_cells(n: int) -> Matrix:
+    """Return the sparse map from the n * n cells to the diagonal, column sums and row sums."""
+    from scipy import sparse
+
+    cells = np.arange(n * n)
+    rows = np.concatenate([np.arange(n), n + cells % n, 2 * n + cells // n])
+    columns = np.concatenate([cells[:: n + 1], cells, cells])
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(3 * n, n * n))

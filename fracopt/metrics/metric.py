@@ -1,0 +1,275 @@
+"""`Metric`: one object for a named, written or matrix-defined metric."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Array, check_choice, finite_array
+from fracopt.core.ratios import SumOfRatios
+from fracopt.metrics import catalogue
+from fracopt.metrics.algebra import Expression
+from fracopt.metrics.confusion import Confusion, UnknownClassError
+from fracopt.metrics.coordinates import compact_point
+from fracopt.metrics.forms import Form
+from fracopt.metrics.labels import class_array
+from fracopt.metrics.tally import Tally
+
+if TYPE_CHECKING:
+    from fracopt.metrics.check import MetricCheck
+
+
+class Metric:
+    """A function of the confusion matrix that can be scored, checked and optimized.
+
+    Wherever a ``metric`` is asked for, a bare definition works too. Wrap it in `Metric` to give
+    it parameters or to use the methods below.
+
+    A ratio whose denominator is zero counts as 0, as with scikit-learn's ``zero_division=0``.
+
+    Parameters
+    ----------
+    definition
+        A name from `Metric.names`; a function of a symbolic `Confusion`; a `SumOfRatios` of
+        n-by-n matrices; or an `Objective` of the n-by-n matrix. Matrices have the truth in rows
+        and the prediction in columns, and the confusion matrix sums to 1.
+    pos_label
+        The class that a one-class metric such as ``"f1"`` is about.
+    greater_is_better
+        False for a loss. The default is True, except for ``"cost"``.
+    **parameters
+        Passed to the function, such as ``beta`` for ``"macro_fbeta"``.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> @fo.Metric
+    ... def macro_tversky(c):
+    ...     return (c.tp / (c.tp + 0.3 * c.fp + 0.7 * c.fn)).mean()
+    >>> round(macro_tversky.score(["a", "a", "b", "b"], ["a", "b", "b", "b"]), 4)
+    0.7289
+    >>> fo.Metric("fbeta", beta=2, pos_label="b")
+    Metric('fbeta', pos_label='b', beta=2)
+    """
+
+    def __init__(
+        self,
+        definition: Any,
+        /,
+        *,
+        pos_label: Any = None,
+        greater_is_better: bool | None = None,
+        **parameters: Any,
+    ) -> None:
+        if isinstance(definition, Metric):
+            pos_label = definition.pos_label if pos_label is None else pos_label
+            if greater_is_better is None:
+                greater_is_better = definition.greater_is_better
+            definition, parameters = definition._definition, definition._parameters | parameters
+        if isinstance(definition, str):
+            check_choice("metric", definition, [*catalogue.CATALOGUE, *catalogue.ALIASES])
+            definition = catalogue.ALIASES.get(definition, definition)
+        self._definition, self._parameters = definition, parameters
+        self.name: str = _name(definition)
+        self.pos_label: Any = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
+        is_loss = isinstance(definition, str) and definition in catalogue.LOSSES
+        self.greater_is_better: bool = (
+            not is_loss if greater_is_better is None else greater_is_better
+        )
+        _check_parameters(self.name, definition, parameters)
+
+    @staticmethod
+    def names() -> list[str]:
+        """Return the names in the catalogue. scikit-learn's spellings are accepted as well."""
+        return sorted(catalogue.CATALOGUE)
+
+    def score(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Score predictions.
+
+        `labels` are the classes to average over, in the order of any matrices; by default all
+        that occur, sorted. As in scikit-learn, a listed class that never occurs scores 0, and
+        rows of an unlisted class still count as the listed classes' errors.
+        """
+        tally = Tally.of(y_true, y_pred, labels, sample_weight)
+        try:
+            form = self._form(tally.supports, tally.labels)
+        except UnknownClassError as missing:
+            if labels is not None or len(tally.labels) > 1:
+                raise
+            # Two classes, of which only the negative one occurs in this sample.
+            both = [*tally.labels, missing.label]
+            return self.score(y_true, y_pred, labels=both, sample_weight=sample_weight)
+        return float(form.values(tally.point(form.needs_cells), form.needs_cells))
+
+    def score_confusion(self, confusion: ArrayLike, *, labels: ArrayLike | None = None) -> float:
+        """Score a confusion matrix of counts or shares, with the truth in rows."""
+        matrix = finite_array("confusion", confusion)
+        if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+            raise ValueError(f"confusion must be a square matrix, but has shape {matrix.shape}.")
+        matrix = _shares("confusion", matrix)
+        form = self._form(*_classes(matrix.sum(axis=1), labels))
+        point = matrix.ravel() if form.needs_cells else compact_point(matrix)
+        return float(form.values(point, form.needs_cells))
+
+    def scorer(self, *, labels: ArrayLike | None = None) -> Any:
+        """Return a scikit-learn scorer, for ``scoring=``. A loss is negated, as is usual there."""
+        from sklearn.metrics import make_scorer
+
+        return make_scorer(self.score, greater_is_better=self.greater_is_better, labels=labels)
+
+    def objective(
+        self, supports: ArrayLike, *, labels: ArrayLike | None = None, pos_label: Any = None
+    ) -> Any:
+        """Return the metric as an objective of the n-by-n confusion matrix, for any solver.
+
+        A linear metric, a ratio or a sum of ratios becomes a `SumOfRatios`, whose ``A`` and ``B``
+        are the metric's lists of matrices. `supports` are the classes' counts or shares.
+
+        Examples
+        --------
+        >>> import fracopt as fo
+        >>> fo.Metric("macro_f1").objective([70, 20, 10]).B[1]
+        array([[0., 1., 0.],
+               [1., 2., 1.],
+               [0., 1., 0.]])
+        """
+        metric = self if self.pos_label is not None else Metric(self, pos_label=pos_label)
+        return metric._form(*_classes(supports, labels)).objective(cells=True)
+
+    def check(self, supports: ArrayLike, *, labels: ArrayLike | None = None) -> "MetricCheck":
+        """Report the metric's structure and sanity, for classes with these counts or shares."""
+        from fracopt.metrics.check import check_form
+
+        shares, classes = _classes(supports, labels)
+        form = self._form(shares, classes)
+        return check_form(self.name, form, self.greater_is_better, shares, classes)
+
+    def _form(self, supports: Array, labels: Sequence[Any]) -> Form:
+        c, definition = Confusion(supports, labels, self.pos_label), self._definition
+        if self.pos_label is not None:
+            c.index(self.pos_label)
+        if isinstance(definition, SumOfRatios):
+            return c._ratios(definition).form()
+        if hasattr(definition, "gradient"):
+            return c.apply(definition).form()
+        function = catalogue.CATALOGUE[definition] if isinstance(definition, str) else definition
+        expression = function(c, **self._parameters)
+        if not isinstance(expression, Expression):
+            raise TypeError(
+                f"The metric {self.name} must return an expression of its argument, such as "
+                f"c.tp.sum(), but it returned {expression!r}."
+            )
+        return expression.form()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Used as a decorator, a Metric takes its function's name, under which pickle finds it.
+        home = inspect.getmodule(self._definition) if inspect.isfunction(self._definition) else None
+        decorated = getattr(home, self.name, None)
+        definition = self._definition
+        if home and isinstance(decorated, Metric) and decorated._definition is definition:
+            definition = _Decorated(home.__name__, self.name)
+        options = {"pos_label": self.pos_label, "greater_is_better": self.greater_is_better}
+        return _restore, (definition, options | self._parameters)
+
+    def __repr__(self) -> str:
+        shown = {} if self.pos_label is None else {"pos_label": self.pos_label}
+        options = [
+            f"{key}={value!r}" if np.isscalar(value) or value is None else f"{key}=..."
+            for key, value in (shown | self._parameters).items()
+        ]
+        head = repr(self.name) if isinstance(self._definition, str) else self.name
+        return f"Metric({', '.join([head, *options])})"
+
+
+MetricLike: TypeAlias = str | Metric | SumOfRatios | Callable[..., Any]
+
+
+def as_metric(metric: MetricLike) -> Metric:
+    """Wrap a bare definition."""
+    return metric if isinstance(metric, Metric) else Metric(metric)
+
+
+def bind(metric: Metric, supports: Array, labels: Sequence[Any]) -> Form:
+    """Return the metric's form for classes whose shares are already checked."""
+    return metric._form(supports, labels)
+
+
+class _Decorated:
+    """Stands in a pickle for the module-level name of a function decorated with `Metric`."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
+
+
+def _restore(definition: Any, options: dict[str, Any]) -> Metric:
+    if isinstance(definition, _Decorated):
+        definition = getattr(importlib.import_module(definition.module), definition.name)
+    return Metric(definition, **options)
+
+
+def _name(definition: Any) -> str:
+    if isinstance(definition, str):
+        return definition
+    if isinstance(definition, SumOfRatios):
+        return "matrices"
+    if not callable(definition):
+        raise TypeError(
+            "metric must be a name, a function of the confusion matrix, a SumOfRatios or an "
+            f"Objective, not {type(definition).__name__}."
+        )
+    return getattr(
+        definition, "__name__", "objective" if hasattr(definition, "gradient") else "metric"
+    )
+
+
+def _check_parameters(name: str, definition: Any, parameters: dict[str, Any]) -> None:
+    if hasattr(definition, "gradient"):
+        if parameters:
+            raise TypeError(f"Matrices and objectives take no parameters; got {list(parameters)}.")
+        return
+    named = isinstance(definition, str)
+    accepted: dict[str, inspect.Parameter] = {}
+    for function in catalogue.signature_sources(definition) if named else [definition]:
+        accepted |= dict(list(inspect.signature(function).parameters.items())[1:])
+    open_ended = {key for key, p in accepted.items() if p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    keys = [key for key in accepted if key not in open_ended]
+    unknown = [key for key in parameters if key not in keys]
+    if unknown and (named or not open_ended):
+        raise TypeError(f"The metric {name} has no parameter {unknown[0]!r}; it takes {keys}.")
+    missing = [
+        k for k in keys if accepted[k].default is inspect.Parameter.empty and k not in parameters
+    ]
+    if missing:
+        advice = (
+            f"Write Metric({name!r}, {missing[0]}=...)."
+            if named
+            else "A metric is a function of one symbolic confusion matrix, not of y_true and "
+            "y_pred; further parameters go to Metric as keywords."
+        )
+        raise TypeError(f"The metric {name} needs the parameter {missing[0]!r}. {advice}")
+
+
+def _shares(name: str, counts: Array) -> Array:
+    if (counts < 0).any() or not counts.any():
+        raise ValueError(f"{name} must be non-negative, and not all zero.")
+    return np.asarray(counts / counts.sum())
+
+
+def _classes(supports: ArrayLike, labels: ArrayLike | None) -> tuple[Array, list[Any]]:
+    counts = finite_array("supports", supports)
+    if counts.ndim != 1:
+        raise ValueError("supports must list each class's count or share, such as [90, 9, 1].")
+    classes = list(range(len(counts))) if labels is None else class_array("labels", labels).tolist()
+    if len(classes) != len(counts):
+        raise ValueError(f"labels names {len(classes)} classes, but there are {len(counts)}.")
+    return _shares("supports", counts), classes

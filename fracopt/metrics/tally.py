@@ -1,0 +1,73 @@
+"""Count labels against predictions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.arrays import Array
+from fracopt.metrics.coordinates import check_cell_classes
+from fracopt.metrics.labels import (
+    Codes,
+    check_same_length,
+    checked_weights,
+    class_array,
+    distinct,
+    encode,
+    in_order,
+    label_array,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Truth and predictions as positions in `labels`. Unlisted classes share one more position."""
+
+    labels: list[Any]
+    size: int
+    truth: Codes
+    predicted: Codes
+    weights: Array | None
+
+    @staticmethod
+    def of(
+        y_true: ArrayLike, y_pred: ArrayLike, labels: ArrayLike | None, sample_weight: Any
+    ) -> Tally:
+        truth, predicted = label_array("y_true", y_true), label_array("y_pred", y_pred)
+        weights = None if sample_weight is None else checked_weights(sample_weight)
+        n_weights = None if weights is None else len(weights)
+        check_same_length(y_true=len(truth), y_pred=len(predicted), sample_weight=n_weights)
+        if weights is not None and not weights.any():
+            raise ValueError("sample_weight is zero for every row.")
+        found = distinct("y_true", truth) | distinct("y_pred", predicted)
+        if labels is not None:
+            classes = class_array("labels", labels).tolist()
+            if found.isdisjoint(classes):
+                raise ValueError("None of the given labels occurs in y_true or y_pred.")
+        elif any(isinstance(label, float) and not label.is_integer() for label in found):
+            raise ValueError("y_true and y_pred must hold labels, not scores or probabilities.")
+        else:
+            classes = in_order("y_true with y_pred", found)
+        size = len(classes) + (not found <= set(classes))
+        codes = [encode(array, classes) % np.int32(size) for array in (truth, predicted)]
+        return Tally(classes, size, codes[0], codes[1], weights)
+
+    @property
+    def supports(self) -> Array:
+        return self._shares(self.truth, self.size)
+
+    def point(self, cells: bool) -> Array:
+        """Return the flat confusion matrix, or its compact coordinates."""
+        n = self.size
+        if cells:
+            check_cell_classes(n)
+            return self._shares(self.truth.astype(np.intp) * n + self.predicted, n * n)
+        hits = self._shares(np.where(self.truth == self.predicted, self.truth, n), n + 1)
+        return np.concatenate([hits[:n], self._shares(self.predicted, n)])
+
+    def _shares(self, codes: Any, size: int) -> Array:
+        counts = np.bincount(codes, self.weights, minlength=size)
+        return np.asarray(counts / counts.sum(), dtype=np.float64)
