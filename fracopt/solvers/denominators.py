@@ -16,7 +16,7 @@ VANISHING = 1e-12
 RatiosT = TypeVar("RatiosT", bound=Ratios)
 
 
-def positive_denominators(f: RatiosT, pool: Pool) -> tuple[RatiosT, Array]:
+def positive_denominators(f: RatiosT, pool: Pool, what: str = "ratio") -> tuple[RatiosT, Array]:
     """Return the same function with positive denominators, and a proven floor under each.
 
     This costs one oracle call for each denominator that is not constant. The floor is 0 where the
@@ -33,7 +33,7 @@ def positive_denominators(f: RatiosT, pool: Pool) -> tuple[RatiosT, Array]:
             ratio = int(np.argmax(values <= rounding))
             fault = "changes sign" if values[ratio] < -rounding[ratio] else "reaches zero"
             raise DenominatorError(
-                f"The denominator of ratio {ratio} {fault} on the feasible set. "
+                f"The denominator of {what} {ratio} {fault} on the feasible set. "
                 "Shrink the set so that it keeps one sign."
             )
 

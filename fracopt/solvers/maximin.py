@@ -1,0 +1,39 @@
+"""The least of several ratios, by the generalized Dinkelbach method."""
+
+import numpy as np
+
+from fracopt.core.ratios import MinOfRatios
+from fracopt.solvers.columns import generate_column
+from fracopt.solvers.denominators import positive_denominators
+from fracopt.solvers.frank_wolfe import local_ending
+from fracopt.solvers.search import OUT_OF_ITERATIONS, Ending, Search
+
+
+def raise_minimum(search: Search, max_iter: int) -> Ending:
+    """Maximize a minimum of ratios, or of affine maps.
+
+    Every ratio reaches the level t exactly when ``min_i a_i - t b_i`` reaches 0. Each step solves
+    that problem over the stored atoms, raises t to the value found, and asks the oracle about the
+    dual direction. Plain Frank-Wolfe would stall where two ratios are equal.
+    """
+    assert isinstance(search.objective, MinOfRatios)
+    pool = search.pool
+    f, floors = positive_denominators(search.objective, pool)
+    search.offer(pool.atom(int(f.values(pool.points).argmax())))
+    for _ in range(max_iter):
+        assert search.weights is not None
+        level, here = search.value, f.denominators(pool.point(search.weights))
+        # Dividing by the present denominators makes the convergence superlinear.
+        column = generate_column(
+            pool, (f.numerators - f.denominators.scaled(level)).scaled(1 / here)
+        )
+        search.offer(column.weights)
+        if floors.all():
+            search.tighten(level + max(column.bound, 0.0) * (here / floors).max())
+        search.record(column.weights, level=level, excess=column.value)
+        scale = float(np.abs(f.numerators(pool.points) / f.denominators(pool.points)).max())
+        spread = float((here / f.denominators(pool.points).min(axis=0)).max())
+        converged = max(column.promise, column.value) * spread <= search.precision(scale)
+        if converged or (not column.fresh and search.value <= level):
+            return local_ending(pool, converged)
+    return OUT_OF_ITERATIONS

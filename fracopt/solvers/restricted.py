@@ -1,0 +1,99 @@
+"""Linear constraints, as a smaller set with an oracle of its own. Every solver then works on it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array
+from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import OracleAnswer
+from fracopt.core.result import Status
+from fracopt.solvers.columns import best_mixture, generate_column
+from fracopt.solvers.pool import Pool
+from fracopt.solvers.search import Ending, Search
+
+#: How far a constraint, scaled to unit size, may be missed: the tolerance of the linear programs.
+FEASIBILITY = 1e-9
+#: One linear maximization is exact to this share of the direction's spread over the atoms.
+PRECISION = 1e-9
+#: Rounds of column generation per question. A few dozen are usual.
+MAX_ROUNDS = 1000
+
+PROVEN_INFEASIBLE = Ending(
+    Status.INFEASIBLE, "Proven infeasible: no point meets the constraints. x is the closest found."
+)
+NOTHING_FEASIBLE = Ending(
+    Status.NO_FEASIBLE_POINT,
+    "No point was found that meets the constraints, though one may exist. x is the closest found.",
+)
+
+
+class Restricted:
+    """The points of `base`'s set at which ``rows(x) >= 0``. Witnesses are weights on `base`."""
+
+    def __init__(self, base: Pool, rows: Affine, check_time: Callable[[], None]) -> None:
+        self.base, self.rows, self.check_time = base, rows, check_time
+        self.heuristic = base.heuristic
+
+    def maximize(self, direction: Array) -> OracleAnswer:
+        base, bound = self.base, math.inf
+        goal = Affine(direction.reshape(1, -1), np.zeros(1), base.shape)
+        for _ in range(MAX_ROUNDS):
+            column = generate_column(base, goal, self.rows)
+            bound = min(bound, column.bound)
+            spread = np.ptp(goal(base.points))
+            if not column.fresh or column.promise - column.value <= PRECISION * spread:
+                break
+            self.check_time()
+        point = base.point(column.weights).reshape(direction.shape)
+        return OracleAnswer(point, column.weights, bound)
+
+
+class RestrictedPool(Pool):
+    """A pool over `Restricted`, which reports mixtures of the original oracle's atoms."""
+
+    def __init__(self, oracle: Restricted) -> None:
+        super().__init__(oracle, oracle.base.shape)
+        self.base = oracle.base
+
+    def mixture(self, weights: Array) -> Mixture:
+        used = np.flatnonzero(weights)
+        inner = np.array([self.base.padded(self.witnesses[index]) for index in used])
+        return self.base.mixture(weights[used] @ inner)
+
+    def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
+        accepted = super()._accept(direction, answer)
+        self.heuristic = self.base.heuristic
+        return accepted
+
+
+def restrict(search: Search, rows: Affine) -> Ending | None:
+    """Confine the search to ``rows(x) >= 0``, or say why no such point was found."""
+    base = search.base
+    base.any_atom()
+    sizes = np.maximum(np.abs(rows(base.points)).max(axis=0), np.abs(rows.offset))
+    sizes = np.where(sizes > 0, sizes, rows.magnitudes())
+    rows = rows.scaled(1 / np.where(sizes > 0, sizes, 1.0))
+    weights, slack, _ = best_mixture(rows(base.points), len(rows))
+    bound = math.inf
+    for _ in range(MAX_ROUNDS):
+        if slack >= 0:
+            break
+        column = generate_column(base, rows)
+        weights, slack, bound = column.weights, column.value, min(bound, column.bound)
+        if not column.fresh or column.promise - slack <= FEASIBILITY / 10:
+            break
+    if slack < -FEASIBILITY:
+        search.offer(weights)
+        return PROVEN_INFEASIBLE if bound < -FEASIBILITY else NOTHING_FEASIBLE
+    reachable = rows.shifted(max(-slack, 0.0))
+    search.pool = pool = RestrictedPool(Restricted(base, reachable, search.check_time))
+    pool.add(base.point(weights), weights)
+    if search.start is not None and reachable(base.point(search.start)).min() >= 0:
+        search.start = pool.atom(pool.add(base.point(search.start), search.start))
+    else:
+        search.start = None
+    return None
