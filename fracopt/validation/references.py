@@ -1,0 +1,321 @@
+"""Exact answers from cvxpy, to check the solvers against.
+
+Nothing here calls a solver of ours or a set's oracle. Each function restates the set in cvxpy, so
+it must be a `Simplex`, `ConvexHull`, `Polytope`, `CvxpySet`, `DiscreteDistribution`, or a
+`PluginOracle` without labels. Values are accurate to about 1e-8 of their size.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, Shape, check_choice, check_count, check_positive
+from fracopt.core.biconcave import Biconcave
+from fracopt.core.constraints import Constraint, as_constraints
+from fracopt.core.convert import as_objective
+from fracopt.core.errors import UnboundedSetError
+from fracopt.core.objective import flat_point
+from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios
+from fracopt.sets.cvxpy_set import CvxpySet
+from fracopt.validation.expressions import (
+    VANISHING,
+    affine,
+    expression,
+    positive_parts,
+    quantity_of,
+    restricted,
+    restrictions,
+    sizes,
+    unwrapped,
+)
+from fracopt.validation.programs import FEASIBILITY, NoReferenceError, solve
+from fracopt.validation.regions import Region, region_of, shape_of
+
+__all__ = ["NoReferenceError", "Solution", "alternating", "charnes_cooper", "concave"]
+
+#: Dinkelbach's iteration ends when the level rises by less than this share of the ratio's size,
+#: which is the best accuracy of its subproblems.
+LEVEL_PRECISION = 1e-10
+#: It converges superlinearly, so this many levels mean that something is wrong.
+MAX_LEVELS = 100
+#: Benson's numerators are lifted above zero by this share of their ratio's range: at zero, u is 0
+#: and the ratio could never rise again.
+LIFT = 0.01
+
+_NO_HULL = "cvxpy cannot state the convex hull of an integer set, on which the solvers work."
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A reference's answer.
+
+    Attributes
+    ----------
+    x, value
+        The point, and the objective there.
+    method
+        How it was found.
+    history
+        For `alternating`, the value at the start and after each step.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> fo.references.concave([1, 3, 2], fo.Simplex(3)).method
+    'a linear program in cvxpy'
+    """
+
+    x: Array
+    value: float
+    method: str
+    history: tuple[float, ...] = field(default=(), repr=False)
+
+
+def charnes_cooper(
+    objective: SumOfRatios | MinOfRatios,
+    oracle: Any,
+    *,
+    sense: Literal["max", "min"] = "max",
+    constraints: Any = (),
+) -> Solution:
+    """Find the global optimum of one ratio ``a(x) / b(x)`` by one linear program.
+
+    With ``t = 1 / b(x)`` and ``y = t x``, the ratio is linear in (y, t), and so is the set.
+
+    That substitution cannot be made in a `CvxpySet`, a curved constraint, or a minimum of ratios.
+    For those, Dinkelbach's iteration is run in cvxpy instead, and ``method`` says so.
+
+    Parameters
+    ----------
+    objective
+        A `SumOfRatios` with one ratio, or, to maximize, a minimum of ratios.
+    oracle
+        The feasible set.
+    sense
+        ``"max"`` or ``"min"``.
+    constraints
+        From `at_least` and `at_most`: on a linear function or one ratio, or otherwise convex.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[5, 1]], [[1, 2]], a0=[1], b0=[3])
+    >>> X = fo.Polytope(A_ub=[[2, 2], [1, -1]], b_ub=[7, 1.5], lower=0)
+    >>> fo.references.charnes_cooper(f, X).x.round(6)
+    array([2.5, 1. ])
+    """
+    check_choice("sense", sense, ("max", "min"))
+    least = isinstance(objective, MinOfRatios) and sense == "max"
+    if not least and not (isinstance(objective, Ratios) and len(objective) == 1):
+        raise NoReferenceError(
+            f"charnes_cooper needs one ratio, but got {objective!r}. cvxpy cannot state a sum of "
+            "ratios: use maximize or minimize with certify=True."
+        )
+    shape, limits = objective.shape, as_constraints(constraints)
+    whole = region_of(oracle, shape)
+    rows, curved = restrictions(limits, whole, shape)
+    region = whole.within([affine(row, whole.x) >= 0 for row in rows] + curved)
+    if region.integer and len(objective) > 1:
+        raise NoReferenceError(_NO_HULL)
+    a, b = positive_parts(objective, region)
+    a = a if sense == "max" else a.scaled(-1.0)
+    if isinstance(oracle, CvxpySet) or curved or len(objective) > 1:
+        x, method = _by_levels(a, b, region), "Dinkelbach's iteration in cvxpy"
+    else:
+        x, method = _homogenized(a, b, oracle, region, rows), "the Charnes-Cooper program in cvxpy"
+    _require_met(limits, x, shape)
+    return Solution(x.reshape(shape), objective(x), method)
+
+
+def concave(objective: Any, oracle: Any, *, constraints: Any = ()) -> Solution:
+    """Find the global maximum of a concave objective, such as Benson's step, by one program.
+
+    To minimize a convex objective, pass its negative.
+
+    Parameters
+    ----------
+    objective
+        ``Biconcave(f).concave(u)``, a concave or linear metric's objective, linear coefficients,
+        or a function from a cvxpy variable to a concave expression.
+    oracle
+        The feasible set.
+    constraints
+        As in `charnes_cooper`.
+
+    Examples
+    --------
+    >>> import cvxpy as cp, fracopt as fo
+    >>> best = fo.references.concave(lambda x: 2 * cp.sqrt(x[0]) + cp.sqrt(x[1]), fo.Simplex(2))
+    >>> best.x.round(4), round(best.value**2, 6)
+    (array([0.8, 0.2]), 5.0)
+    """
+    written = callable(objective) and not hasattr(objective, "gradient")
+    function = None if written else as_objective(objective, shape_of(oracle))
+    shape = shape_of(oracle) if function is None else function.shape
+    limits = as_constraints(constraints)
+    region = restricted(region_of(oracle, shape), limits, shape)
+    if function is None:
+        variable = cp.Variable(shape)
+        stated, size = _scalar(objective(variable)), 1.0
+        links = [cp.reshape(variable, (variable.size,), order="C") == region.x]
+    else:
+        (stated, size), links = expression(function, region.x), []
+    if not stated.is_concave():
+        raise NoReferenceError("The objective is not concave by cvxpy's DCP rules.")
+    if region.integer and not stated.is_affine():
+        raise NoReferenceError(_NO_HULL)
+    if function is None:
+        # The expression may be undefined a rounding error away, so let the solver value it.
+        both = cp.Variable(region.x.size + 1)
+        links += [both[1:] == region.x, both[0] <= stated]
+        problem = cp.Problem(cp.Maximize(both[0]), region.constraints + links)
+        solved = solve(problem, both, integer=region.integer)
+        x, value = solved[1:], float(solved[0])
+    else:
+        x = region.argmax(stated / size)
+        value = function(x)
+    _require_met(limits, x, shape)
+    kind = "linear" if stated.is_affine() else "concave"
+    return Solution(x.reshape(shape), value, f"a {kind} program in cvxpy")
+
+
+def alternating(
+    objective: SumOfRatios,
+    oracle: Any,
+    *,
+    x0: ArrayLike | None = None,
+    constraints: Any = (),
+    tol: float = 1e-9,
+    max_iter: int = 1000,
+) -> Solution:
+    """Find a local maximum of a sum of ratios by alternation, with each concave step exact.
+
+    This is BEAM-F's Algorithm 1 with cvxpy in the place of Frank-Wolfe. The value never falls, and
+    the limit is a stationary point, which need not be the global maximum.
+
+    Parameters
+    ----------
+    objective
+        A `SumOfRatios`. Numerators and weights may have any sign.
+    oracle
+        The feasible set.
+    x0
+        A feasible starting point. By default, the mean of the ratios' extreme points.
+    constraints
+        As in `charnes_cooper`.
+    tol
+        Stop when a step gains less than this share of the objective's range.
+    max_iter
+        The limit in steps. ``method`` says if it was reached.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[1], [-1]], [[1], [-1]], a0=[0, 1], b0=[1, 2])
+    >>> round(fo.references.alternating(f, fo.Polytope(lower=[0], upper=[1]), x0=[0.9]).value, 6)
+    0.666667
+    """
+    check_positive("tol", tol)
+    check_count("max_iter", max_iter)
+    if not isinstance(objective, SumOfRatios):
+        raise TypeError(f"objective must be a SumOfRatios, not {objective!r}.")
+    shape, limits = objective.shape, as_constraints(constraints)
+    region = restricted(region_of(oracle, shape), limits, shape)
+    if region.integer:
+        raise NoReferenceError(_NO_HULL)
+    a, b = positive_parts(objective, region)
+    extremes = np.array(
+        [_by_levels(a[i].scaled(sign), b[i], region) for i in range(len(a)) for sign in (-1, 1)]
+    )
+    x = extremes.mean(axis=0) if x0 is None else _admitted(x0, region, shape)
+    ratios = a(extremes) / b(extremes)
+    spans = np.maximum(np.ptp(ratios, axis=0), np.abs(ratios).max(axis=0))
+    a = a + b.scaled(LIFT * spans - ratios.min(axis=0))
+    # In these units each denominator is 1 at the start, and the sum of the ratios is near 1.
+    a, b = a.scaled(1 / b(x) / (spans.sum() or 1.0)), b.scaled(1 / b(x))
+    form = Biconcave(SumOfRatios(a.matrix, b.matrix, a.offset, b.offset))
+    rising, falling = cp.Parameter(len(a), nonneg=True), cp.Parameter(len(a))
+    roots = cp.sqrt(affine(a.scaled(1 / sizes(a)), region.x))
+    step = cp.Problem(
+        cp.Maximize(rising @ roots - falling @ affine(b, region.x)), region.constraints
+    )
+    history, method = [objective(x)], "alternation with exact steps in cvxpy"
+    for _ in range(max_iter):
+        u = form.best_u(x)
+        rising.value, falling.value = 2 * u * np.sqrt(sizes(a)), u**2
+        following = solve(step, region.x)
+        gain = objective(following) - history[-1]
+        if gain > 0:
+            x = following
+            history.append(objective(x))
+        if gain <= tol * spans.sum():
+            break
+    else:
+        method += ", stopped by max_iter"
+    _require_met(limits, x, shape)
+    return Solution(x.reshape(shape), history[-1], method, tuple(history))
+
+
+def _homogenized(a: Affine, b: Affine, oracle: Any, region: Region, rows: list[Affine]) -> Array:
+    """Maximize ``a / b`` by Charnes and Cooper's change of variables."""
+    # With the denominator 1 at a typical point, t is near 1, and y / t loses no digits.
+    b = b.scaled(1 / b(region.farthest(np.zeros(region.x.size))))
+    a = a.scaled(1 / sizes(a))
+    both = cp.Variable(region.x.size + 1)
+    t = both[0]
+    cone = region_of(oracle, a.shape, t)
+    y = cone.x
+    constraints = [*cone.constraints, both[1:] == y, t >= 0, affine(b, y, t) == 1]
+    constraints += [affine(row, y, t) >= 0 for row in rows]
+    solved = solve(cp.Problem(cp.Maximize(affine(a, y, t)[0]), constraints), both)
+    if solved[0] <= VANISHING:
+        raise UnboundedSetError("The ratio nears its best value only as x grows without bound.")
+    return np.asarray(solved[1:] / solved[0])
+
+
+def _by_levels(a: Affine, b: Affine, region: Region) -> Array:
+    """Maximize the least of the ratios ``a / b`` by Dinkelbach's iteration."""
+    x = region.farthest(np.zeros(region.x.size))
+    level = float((a(x) / b(x)).min())
+    size = abs(level)
+    for _ in range(MAX_LEVELS):
+        excess = (a - b.scaled(level)).scaled(1 / b(x))
+        following = region.argmax(cp.min(affine(excess.scaled(1 / sizes(excess).max()), region.x)))
+        reached = float((a(following) / b(following)).min())
+        size = max(size, abs(reached))
+        if reached <= level + LEVEL_PRECISION * size:
+            return following if reached > level else x
+        x, level = following, reached
+    raise NoReferenceError(f"Dinkelbach's iteration did not settle in {MAX_LEVELS} steps.")
+
+
+def _scalar(stated: Any) -> Any:
+    if not isinstance(stated, cp.Expression) or not stated.is_scalar():
+        raise TypeError(f"objective must return a scalar cvxpy expression, not {stated!r}.")
+    return stated
+
+
+def _admitted(x0: ArrayLike, region: Region, shape: Shape) -> Array:
+    x = flat_point("x0", x0, shape)
+    distance = region.distance(x)
+    if distance > FEASIBILITY * max(1.0, np.abs(x).max()):
+        raise ValueError(f"x0 lies outside the feasible set, by {distance:.3g}.")
+    return x
+
+
+def _require_met(constraints: tuple[Constraint, ...], x: Array, shape: Shape) -> None:
+    """Refuse a point that meets a cross-multiplied ratio constraint only as 0 / 0."""
+    for constraint in constraints:
+        quantity = unwrapped(quantity_of(constraint, shape))[0]
+        if not isinstance(quantity, Ratios):
+            continue
+        noise = FEASIBILITY * quantity.denominators.magnitudes() * np.abs(x).sum()
+        if (np.abs(quantity.denominators(x)) <= noise).any():
+            raise NoReferenceError(
+                f"At cvxpy's optimum the denominator of the constraint {constraint!r} is zero. "
+                "Add a constraint that keeps it positive."
+            )
