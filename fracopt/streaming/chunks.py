@@ -1,0 +1,98 @@
+"""Checks on a chunk of the stream, all made before anything is learned from it."""
+
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.arrays import Matrix, is_sparse, read_only
+from fracopt.core.compiled import compiled
+from fracopt.metrics.labels import Labels, brief, class_array, distinct, in_order
+
+#: Squares of larger values, summed over a stream, could overflow.
+MAX_MAGNITUDE = 1e140
+
+
+def checked_features(X: Matrix) -> Matrix:
+    """Return X, with sorted and distinct columns in each row if it is CSR. X is never changed."""
+    if is_sparse(X):
+        malformed, canonical = _inspect(view(X.indices), view(X.indptr), len(X.data), X.shape[1])
+        if malformed or len(X.indptr) != X.shape[0] + 1:
+            raise ValueError("X is a malformed CSR matrix: its indices point outside its shape.")
+        if not canonical:
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape, copy=True)
+            X.sum_duplicates()
+    values = X.data[: X.indptr[-1]] if is_sparse(X) else X.reshape(-1)
+    if _count_unusable(view(values)):
+        entry = int(np.argmin(np.abs(values) <= np.float64(MAX_MAGNITUDE)))
+        if is_sparse(X):
+            row, column = np.searchsorted(X.indptr, entry, side="right") - 1, X.indices[entry]
+        else:
+            row, column = divmod(entry, X.shape[1])
+        raise ValueError(
+            f"X holds {values[entry]} at row {row}, column {column}. It must have no NaN, no "
+            f"infinity and no magnitude above {MAX_MAGNITUDE:g}."
+        )
+    return X
+
+
+def known_classes(known: Labels | None, y: Labels, declared: Any) -> Labels:
+    """Return the one or two sorted labels that are known once this chunk is taken in."""
+    if declared is not None:
+        declared = class_array("classes", declared)
+        if len(declared) != 2:
+            raise ValueError(
+                "Only binary classification is supported. classes must list two labels, not "
+                f"{brief(declared)}."
+            )
+        if known is not None and not set(known.tolist()) <= set(declared.tolist()):
+            raise ValueError(
+                f"classes lists {brief(declared)}, but the stream so far has {brief(known)}."
+            )
+        if known is None or len(known) == 1:
+            in_order("classes", declared.tolist())
+            known = np.sort(declared)
+    earlier = set() if known is None else set(known.tolist())
+    new = distinct("y", y) - earlier
+    if known is not None and not new:
+        return known
+    if known is not None and len(known) == 2:
+        row = next(row for row, label in enumerate(y.tolist()) if label in new)
+        raise ValueError(
+            f"y has the label {y.tolist()[row]!r} at row {row}, but the classes are {brief(known)}."
+        )
+    labels = in_order("y", earlier | new)
+    if len(labels) > 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has the labels {brief(labels)}; for "
+            "more than two, use fracopt.tune or fracopt.MetricTunedClassifier."
+        )
+    return np.array(labels, dtype=y.dtype if known is None else np.result_type(known, y))
+
+
+def view(array: Any) -> Any:
+    """Return a contiguous, read-only view; numba would compile twice if only some inputs were."""
+    return read_only(np.ascontiguousarray(array).view())
+
+
+@compiled
+def _count_unusable(values: Any) -> int:
+    count = 0
+    for k in range(len(values)):
+        count += not abs(values[k]) <= MAX_MAGNITUDE
+    return count
+
+
+@compiled
+def _inspect(indices: Any, indptr: Any, n_values: int, width: int) -> tuple[bool, bool]:
+    """Tell whether any index is out of bounds, and whether each row's columns increase."""
+    malformed, canonical = False, True
+    for row in range(len(indptr) - 1):
+        start, stop = indptr[row], indptr[row + 1]
+        if not 0 <= start <= stop <= min(n_values, len(indices)):
+            return True, False
+        previous = -1
+        for column in indices[start:stop]:
+            malformed |= (column < 0) | (column >= width)
+            canonical &= column > previous
+            previous = column
+    return malformed, canonical

@@ -1,0 +1,353 @@
+"""The compiled loop that SPADE and STAMP share.
+
+Everything it calls is in this file, because numba's cache notices changes to no other.
+
+The model is ``w . z + bias``, on standardized features ``z = (x - centre) * scale``. Three things
+keep the cost of a point proportional to its nonzeros:
+
+- Only features that are often nonzero are centred.
+- ``w = shrink * weight``, so a projection onto the ball changes one number.
+- The weighted sum of all past ``w`` is ``lag + carry * weight``, so a step changes the average
+  only where it changes ``weight``.
+
+Dense and CSR rows go through the same operations in the same order, apart from adding exact
+zeros, and all that outlives a point is in the state. So neither the format nor the chunking
+changes a bit of the model.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fracopt.core.compiled import compiled
+
+#: One feature: eight numbers, which fill one cache line.
+FEATURE = np.dtype(
+    [
+        ("weight", "f8"),
+        ("lag", "f8"),
+        ("centre", "f8"),
+        ("scale", "f8"),
+        ("nonzeros", "f8"),
+        ("total", "f8"),  # the sum of x - centre
+        ("energy", "f8"),  # the sum of (x - centre)^2
+        ("limit", "f8"),  # the energy beyond which centre and scale are estimated again
+    ]
+)
+
+#: The bins of the histogram of scores. They are 0.001 wide at 0, and 0.015 wide at 3.
+BINS = 2048
+
+#: The settings and the rest of the state. Pairs are indexed by class.
+STATE = np.dtype(
+    [
+        ("dual_set", "i8"),
+        ("surrogate", "i8"),
+        ("step_size", "f8"),
+        ("radius", "f8"),
+        ("counts", "i8", 2),
+        ("steps", "i8"),  # the points since both classes were seen
+        ("n_centred", "i8"),
+        ("shrink", "f8"),
+        ("carry", "f8"),
+        ("mass", "f8"),  # the sum of the averaging weights
+        ("squared_norm", "f8"),  # of w
+        ("bias", "f8"),
+        ("bias_sum", "f8"),
+        ("origin", "f8"),  # what moving the centres has taken off the averaged scores
+        ("primal_energy", "f8"),  # the sum of squared gradient norms
+        ("dual_energy", "f8"),
+        ("duals", "f8", 2),  # the weights on the two recalls
+        ("epoch_counts", "f8", 2),
+        ("epoch_losses", "f8", 2),
+        ("histogram", "f8", (2, BINS)),
+    ]
+)
+
+#: The dual sets. With FIXED, the weights on the recalls are left to the caller.
+FIXED, MIN, H_MEAN, Q_MEAN, G_MEAN = range(5)
+
+#: A feature is centred if it is nonzero this often. The centred features then number at most 8
+#: times the mean row's nonzeros.
+COMMON = 0.125
+#: Centre and scale are estimated again when the energy has grown by this factor.
+ENERGY_GROWTH = 2.0
+#: A new scale preserves the model, unless that multiplies a weight by more than this: then the
+#: old scale was wrong, and so is the weight learned under it.
+MAX_WEIGHT_GROWTH = 2.0
+#: The bias steps this much faster than a weight, as a rare class puts it far from 0.
+BIAS_GAIN = 4.0
+#: The duals lie within about 1 of each other, so steps of this order can cross their set.
+DUAL_STEP = 0.5
+#: `shrink` is folded into the weights below this, before the average loses 6 digits of its 16.
+MIN_SHRINK = 1e-6
+#: Newton's method converges quadratically, so after a step this short it is exact to rounding.
+NEWTON_STEP = 1e-8
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading ``array[index]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        flags = [ir.IntType(32)(flag) for flag in (1, 3, 1)]  # to write, to keep, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *flags])
+
+    return types.void(array, index), generate
+
+
+@compiled
+def learn_dense(
+    X: Any, labels: Any, rows: Any, features: Any, centred: Any, states: Any, columns: Any, z: Any
+) -> None:
+    """Learn from the given rows in turn. `columns` and `z` are room for one row."""
+    size = X.shape[1]
+    for k in range(size):
+        columns[k] = k
+    for row in rows:
+        for k in range(size):
+            z[k] = X[row, k]
+        _learn_point(columns, z, size, labels[row], features, centred, states[0])
+
+
+@compiled
+def learn_sparse(
+    X: Any, labels: Any, rows: Any, features: Any, centred: Any, states: Any, columns: Any, z: Any
+) -> None:
+    """Do the same for the data, indices and row pointers of a canonical CSR matrix."""
+    data, indices, indptr = X
+    state = states[0]
+    for position, row in enumerate(rows):
+        if position + 1 < len(rows):  # a wide table is not in the cache; fetch it meanwhile
+            following = rows[position + 1]
+            for entry in range(indptr[following], indptr[following + 1]):
+                _prefetch(features, np.int64(indices[entry]))
+        # A centred feature is not 0 where it is absent, so merge those into the row.
+        size = merged = 0
+        n_centred = state.n_centred
+        for entry in range(indptr[row], indptr[row + 1]):
+            column = indices[entry]
+            while merged < n_centred and centred[merged] <= column:
+                columns[size], z[size] = centred[merged], 0.0
+                size += centred[merged] < column
+                merged += 1
+            columns[size], z[size] = column, data[entry]
+            size += 1
+        for rest in range(merged, n_centred):
+            columns[size], z[size] = centred[rest], 0.0
+            size += 1
+        _learn_point(columns, z, size, labels[row], features, centred, state)
+
+
+@compiled(error_model="numpy")
+def _learn_point(
+    columns: Any, z: Any, size: int, label: int, features: Any, centred: Any, state: Any
+) -> None:
+    """Standardize one point in place, score it, and only then learn from it."""
+    state.counts[label] += 1
+    seen = state.counts[0] + state.counts[1]
+    current, lagging, length = _standardize(columns, z, size, seen, features, centred, state)
+    if state.counts[1 - label] == 0:
+        return  # one class alone says nothing about where the other lies
+
+    state.steps += 1
+    t = float(state.steps)
+    sign = 2.0 * label - 1.0
+    inverse_prior = seen / state.counts[label]
+    score = state.shrink * current
+    margin = sign * (score + state.bias)
+    inverse_mass = 1 / max(state.mass, 1.0)
+    averaged = (lagging + state.carry * current) * inverse_mass
+    # Scores by older models count for less: the last half of the stream holds 94% of the weight.
+    state.histogram[label, _bin(averaged + state.origin)] += t * t * t
+
+    slope = state.duals[label] * inverse_prior
+    if margin < 1 and slope > 0:
+        state.primal_energy += slope * slope * (length + BIAS_GAIN)
+        step = state.step_size * slope / math.sqrt(state.primal_energy)
+        # The reward is flat beyond a margin of 1, so even a rare class's step ends there.
+        step = sign * min(step, (1 - margin) / (length + BIAS_GAIN))
+        move = step / state.shrink
+        lag = move * state.carry
+        for k in range(size):
+            feature = features[columns[k]]
+            feature.weight += move * z[k]
+            feature.lag -= lag * z[k]
+        state.bias += step * BIAS_GAIN
+        state.squared_norm = max(state.squared_norm + step * (2 * score + step * length), 0.0)
+    if state.squared_norm > state.radius * state.radius:
+        state.shrink *= state.radius / math.sqrt(state.squared_norm)
+        state.squared_norm = state.radius * state.radius
+        if state.shrink < MIN_SHRINK:
+            _fold(features, state)
+
+    if state.dual_set == FIXED:
+        margin = sign * (averaged + state.bias_sum * inverse_mass)
+        state.epoch_counts[label] += 1
+        state.epoch_losses[label] += _loss(margin, state.surrogate)
+    else:
+        _dual_step(state, label, _loss(margin, state.surrogate) * inverse_prior, seen)
+
+    state.mass += t
+    state.carry += t * state.shrink
+    state.bias_sum += t * state.bias
+
+
+@compiled(inline="always")
+def _standardize(
+    columns: Any, z: Any, size: int, seen: int, features: Any, centred: Any, state: Any
+) -> tuple[float, float, float]:
+    """Add a point to the statistics, and return ``weight . z``, ``lag . z`` and ``z . z``."""
+    current = lagging = length = 0.0
+    regroup = False
+    for k in range(size):
+        feature = features[columns[k]]
+        x = z[k]
+        deviation = x - feature.centre
+        feature.nonzeros += x != 0
+        feature.total += deviation
+        feature.energy += deviation * deviation
+        if feature.energy > feature.limit:
+            regroup |= _restandardize(feature, state, seen)
+            deviation = x - feature.centre
+        value = deviation * feature.scale
+        z[k] = value
+        current += feature.weight * value
+        lagging += feature.lag * value
+        length += value * value
+    if regroup:
+        state.n_centred = 0
+        for k in range(size):
+            if features[columns[k]].centre != 0:
+                centred[state.n_centred] = columns[k]
+                state.n_centred += 1
+    return current, lagging, length
+
+
+@compiled(error_model="numpy")
+def _restandardize(feature: Any, state: Any, seen: int) -> bool:
+    """Estimate a feature's centre and scale again; tell if it began or ceased to be centred."""
+    was_centred = feature.centre != 0
+    common = feature.nonzeros >= COMMON * seen
+    centre = feature.centre + feature.total / seen if common else 0.0
+    shift = centre - feature.centre
+    feature.energy = max(feature.energy + shift * (seen * shift - 2 * feature.total), 0.0)
+    feature.total -= seen * shift
+    feature.limit = ENERGY_GROWTH * feature.energy
+    # Dividing a rare feature by its standard deviation would magnify it, and invite overfitting.
+    spread = math.sqrt(feature.energy / (seen if common else feature.nonzeros))
+    scale = 1 / spread if spread > 0 else 0.0
+
+    growth = min(feature.scale * spread, MAX_WEIGHT_GROWTH)
+    before = state.shrink * feature.weight
+    feature.weight *= growth
+    feature.lag *= growth
+    state.squared_norm = max(state.squared_norm + before * before * (growth * growth - 1), 0.0)
+    if shift != 0:
+        state.bias += shift * scale * state.shrink * feature.weight
+        lost = shift * scale * (feature.lag + state.carry * feature.weight)
+        state.bias_sum += lost
+        state.origin += lost / max(state.mass, 1.0)
+    feature.centre, feature.scale = centre, scale
+    return bool(was_centred != (centre != 0))
+
+
+@compiled
+def _fold(features: Any, state: Any) -> None:
+    """Bring `shrink` back to 1 and `carry` to 0, leaving the model and its average as they are."""
+    for feature in features:
+        feature.lag += state.carry * feature.weight
+        feature.weight *= state.shrink
+    state.shrink, state.carry = 1.0, 0.0
+
+
+@compiled
+def _loss(margin: float, surrogate: int) -> float:
+    """Return 1 less the reward."""
+    return max(1 - margin, 0.0) if surrogate else 1.0 * (margin <= 0)
+
+
+@compiled(error_model="numpy")
+def _bin(score: float) -> int:
+    """Find a score's bin, after squashing the real line into (-1, 1)."""
+    return min(int(BINS / 2 * (1 + score / (1 + abs(score)))), BINS - 1)
+
+
+def bin_edges() -> Any:
+    """Return the scores at which one bin gives way to the next."""
+    squashed = np.arange(1, BINS) * 2 / BINS - 1
+    return squashed / (1 - np.abs(squashed))
+
+
+@compiled(error_model="numpy")
+def _dual_step(state: Any, label: int, loss: float, seen: int) -> None:
+    """Take SPADE's step on the duals, given the point's loss divided by its class's prior.
+
+    A reward is estimated as 1 less that, and as 1 for the other class. This has the mean of
+    ``r [y = class] / prior``, and far less variance once most points are classified well.
+    """
+    floor = 1 / math.sqrt(math.sqrt(state.steps)) if state.dual_set == G_MEAN else 0.0
+    drift = 1 + floor - conjugate_slope(state.dual_set)
+    # The second term keeps the steps of the order of 1 / sqrt(the rarer class's count).
+    state.dual_energy += loss * loss + seen / min(state.counts[0], state.counts[1]) / 4
+    step = DUAL_STEP / math.sqrt(state.dual_energy)
+    own = state.duals[label] - step * (drift - loss)
+    other = state.duals[1 - label] - step * drift
+    state.duals[label], state.duals[1 - label] = project(state.dual_set, own, other, floor)
+
+
+@compiled
+def conjugate_slope(dual_set: int) -> float:
+    """Return s such that the metric's conjugate is ``s * (alpha + beta - 1)`` on its dual set."""
+    return 1.0 if dual_set == Q_MEAN else 0.0
+
+
+@compiled(error_model="numpy")
+def project(dual_set: int, alpha: float, beta: float, floor: float) -> tuple[float, float]:
+    """Return the nearest point of a dual set; `floor` is what G-mean adds to the rewards."""
+    if dual_set == MIN:
+        alpha = min(max((1 + alpha - beta) / 2, 0.0), 1.0)
+        return alpha, 1 - alpha
+    if dual_set == Q_MEAN:
+        alpha, beta = max(alpha, 0.0), max(beta, 0.0)
+        excess = max(math.sqrt(2 * (alpha * alpha + beta * beta)), 1.0)
+        return alpha / excess, beta / excess
+
+    cap = 2.0 if dual_set == H_MEAN else math.sqrt((1 + floor) / floor) / 2
+    a, b = min(max(alpha, 0.0), cap), min(max(beta, 0.0), cap)
+    if a + b >= _boundary(dual_set, a - b)[0]:
+        return a, b
+    # The answer is on the curved boundary. Turned by 45 degrees, that is the graph of a convex
+    # function, and Newton's method finds where the distance to it is stationary.
+    across, up = abs(alpha - beta), alpha + beta
+    end = cap if dual_set == H_MEAN else cap - 1 / (4 * cap)
+    u = min(across, end)
+    while True:
+        height, slope, bend = _boundary(dual_set, u)
+        residual = u - across + (height - up) * slope
+        if u == end and residual <= 0:
+            break
+        previous = u
+        u = min(max(u - residual / (1 + slope * slope + (height - up) * bend), 0.0), end)
+        if not abs(u - previous) > NEWTON_STEP:
+            break
+    height = _boundary(dual_set, u)[0]
+    u = math.copysign(u, alpha - beta)
+    return max((height + u) / 2, 0.0), max((height - u) / 2, 0.0)
+
+
+@compiled(error_model="numpy")
+def _boundary(dual_set: int, u: float) -> tuple[float, float, float]:
+    """Return the least ``alpha + beta`` at ``alpha - beta = u``, and its two derivatives."""
+    if dual_set == H_MEAN:  # sqrt(alpha) + sqrt(beta) = sqrt(2)
+        return 1 + u * u / 4, u / 2, 0.5
+    height = math.sqrt(1 + u * u)  # alpha * beta = 1/4
+    return height, u / height, 1 / (height * height * height)

@@ -1,0 +1,94 @@
+"""What a learner remembers of its stream: arrays whose sizes are fixed at the first chunk."""
+
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.arrays import Array, Matrix, is_sparse
+from fracopt.streaming import kernels
+from fracopt.streaming.chunks import view
+
+#: Checkpoints grow geometrically, by 10% at least, so 2^63 points would not fill this many.
+MAX_CHECKPOINTS = 512
+
+
+class Stream:
+    """The state of the compiled loop, and the averaged model that it stands for."""
+
+    def __init__(self, n_features: int, history: np.dtype[Any]) -> None:
+        self.features = _aligned_table(n_features)
+        self.centred = np.zeros(n_features, dtype=np.uint32)
+        self.states = np.zeros(1, dtype=kernels.STATE)
+        self.state["shrink"], self.state["duals"] = 1.0, 0.5
+        self.records = np.zeros(MAX_CHECKPOINTS, dtype=history)
+        self.n_records = 0
+        self.checkpoint = 0  # the number of steps at which the learner next has a say
+        self.intercept: float | None = None  # found on demand, and forgotten at the next point
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        # Unpickled arrays may be unaligned, or read-only maps of a file.
+        vars(self).update(saved)
+        self.features = _aligned_table(len(saved["features"]))
+        self.features[:] = saved["features"]
+        for name in ("centred", "states", "records"):
+            setattr(self, name, np.array(saved[name]))
+
+    @property
+    def state(self) -> Any:
+        return self.states[0]
+
+    @property
+    def seen(self) -> int:
+        return int(self.state["counts"].sum())
+
+    @property
+    def steps(self) -> int:
+        return int(self.state["steps"])
+
+    @property
+    def supports(self) -> Array:
+        """The class counts, in which a class that is about to appear counts once."""
+        return np.asarray(np.maximum(self.state["counts"], 1.0))
+
+    @property
+    def history(self) -> Any:
+        return self.records[: self.n_records].copy()
+
+    def record(self, *values: float) -> None:
+        self.records[self.n_records] = (self.seen, *values)
+        self.n_records += 1
+
+    def learn(self, X: Matrix, labels: Any, rows: Any) -> None:
+        """Run the compiled loop over some rows of a checked chunk."""
+        self.intercept = None
+        width = len(self.features)
+        room = np.empty(width, dtype=np.uint32), np.empty(width)  # untouched pages cost nothing
+        rest = labels, rows, self.features, self.centred, self.states, *room
+        if is_sparse(X):
+            kernels.learn_sparse((view(X.data), view(X.indices), view(X.indptr)), *rest)
+        else:
+            kernels.learn_dense(view(X), *rest)
+
+    def weights(self, columns: Any = slice(None)) -> Array:
+        """Return the averaged weights of some columns, in the units of X."""
+        table, state = self.features[columns], self.state
+        total = table["lag"] + state["carry"] * table["weight"]
+        return np.asarray(total / max(state["mass"], 1.0) * table["scale"])
+
+    def averaged_cut(self) -> float:
+        """Return the score, on the histogram's axis, at which the averaged bias parts classes."""
+        return float(self.state["origin"] - self.state["bias_sum"] / self.state["mass"])
+
+    def intercept_at(self, cut: float) -> float:
+        """Return the intercept, in the units of X, that parts the classes at `cut`."""
+        centred = self.centred[: self.state["n_centred"]]
+        offset = np.sum(self.weights(centred) * self.features["centre"][centred])
+        return float(self.state["origin"] - cut - offset)
+
+
+def _aligned_table(n_features: int) -> Any:
+    """Allocate zeros so that no feature straddles two cache lines."""
+    size = kernels.FEATURE.itemsize
+    memory = np.zeros((n_features + 1) * size, dtype=np.uint8)
+    start = -memory.ctypes.data % size
+    return memory[start : start + n_features * size].view(kernels.FEATURE)
