@@ -27,10 +27,15 @@ def affine(terms: Affine, x: Any, scale: Any = 1.0) -> Any:
     return terms.matrix @ x + scale * terms.offset
 
 
-def sizes(terms: Affine) -> Array:
+def sizes(terms: Affine, region: Region) -> Array:
     """Return a positive size for each map, to divide by: solvers' tolerances are absolute."""
-    largest = np.maximum(terms.magnitudes(), np.abs(terms.offset))
+    largest = np.maximum(region.unit * terms.magnitudes(), np.abs(terms.offset))
     return np.where(largest > 0, largest, 1.0)
+
+
+def least(terms: Affine, region: Region) -> Any:
+    """Return the least of the maps, times a positive factor that makes it of ordinary size."""
+    return cp.min(affine(terms.scaled(1 / sizes(terms, region).max()), region.x))
 
 
 def unwrapped(objective: Composite) -> tuple[Composite, float, float]:
@@ -41,23 +46,24 @@ def unwrapped(objective: Composite) -> tuple[Composite, float, float]:
     return inner, objective.factor * factor, objective.factor * shift + objective.shift
 
 
-def expression(objective: Composite, x: Any) -> tuple[Any, float]:
+def expression(objective: Composite, region: Region) -> tuple[Any, float]:
     """Return a concave, convex or linear objective as a cvxpy expression, and its rough size."""
     inner, factor, shift = unwrapped(objective)
-    stated, size = _unscaled_expression(inner, x)
+    stated, size = _unscaled_expression(inner, region)
     return factor * stated + shift, abs(factor) * size or 1.0
 
 
-def _unscaled_expression(objective: Composite, x: Any) -> tuple[Any, float]:
+def _unscaled_expression(objective: Composite, region: Region) -> tuple[Any, float]:
+    x = region.x
     if isinstance(objective, ConcaveStep):
         count, weights, u = len(objective.u), objective.weights, objective.u
         a, b = objective.terms[:count], objective.terms[count:]
-        rising, falling = 2 * weights * u * np.sqrt(sizes(a)), weights * u**2
-        roots = cp.sqrt(affine(a.scaled(1 / sizes(a)), x))
+        rising, falling = 2 * weights * u * np.sqrt(sizes(a, region)), weights * u**2
+        roots = cp.sqrt(affine(a.scaled(1 / sizes(a, region)), x))
         stated = rising @ roots - falling @ affine(b, x) - weights @ objective.form.shift
         return stated, float(rising.max())
     if isinstance(objective, Mean):
-        size = float(sizes(objective.terms).max())
+        size = float(sizes(objective.terms, region).max())
         terms = affine(objective.terms.scaled(1 / size), x)
         if objective.kind == "quadratic":
             return size * cp.norm2(terms) / np.sqrt(terms.size), size
@@ -72,8 +78,9 @@ def _unscaled_expression(objective: Composite, x: Any) -> tuple[Any, float]:
         linear = objective.numerators.scaled(1 / constants)
         if isinstance(objective, SumOfRatios):
             slopes = linear.direction(objective.weights)
-            return slopes @ x + objective.weights @ linear.offset, float(np.abs(slopes).max())
-        size = float(sizes(linear).max())
+            stated = slopes @ x + objective.weights @ linear.offset
+            return stated, region.unit * float(np.abs(slopes).max())
+        size = float(sizes(linear, region).max())
         return size * cp.min(affine(linear.scaled(1 / size), x)), size
     raise NoReferenceError(
         "cvxpy cannot state the objective: it is not linear, Benson's concave step, a mean or a "
@@ -83,7 +90,7 @@ def _unscaled_expression(objective: Composite, x: Any) -> tuple[Any, float]:
 
 def positive_parts(f: Ratios, region: Region, *, may_vanish: bool = False) -> tuple[Affine, Affine]:
     """Return numerators, with their weights, and denominators that are positive on the region."""
-    inside = region.farthest(np.zeros(region.x.size))
+    inside = region.any_point()
     signs = np.where(f.denominators(inside) < 0, -1.0, 1.0)
     numerators, denominators = f.numerators.scaled(signs), f.denominators.scaled(signs)
     for index in range(len(f)):
@@ -128,13 +135,13 @@ def restrictions(
             rows.append(a.scaled(side) + b.scaled(constraint.sign * (shift - constraint.level)))
         else:
             curved.append(_curved(constraint, quantity, region))
-    return [row.scaled(1 / sizes(row)) for row in rows], curved
+    return [row.scaled(1 / sizes(row, region)) for row in rows], curved
 
 
 def _curved(constraint: Constraint, quantity: Composite, region: Region) -> Any:
     refusal = f"cvxpy cannot state the constraint {constraint!r} as a convex one."
     try:
-        stated, size = expression(quantity, region.x)
+        stated, size = expression(quantity, region)
     except NoReferenceError:
         raise NoReferenceError(refusal) from None
     floor = constraint.sign * (stated - constraint.level) / size >= 0

@@ -40,7 +40,7 @@ def _in_set(x: Array, mixture: Mixture, oracle: Any, shape: Shape) -> Check:
         return not_checked(reason)
     except EmptySetError:
         return Check("failed", "the set is empty", "cvxpy")
-    inside = distance <= FEASIBILITY * max(1.0, np.abs(points).max())
+    inside = distance <= region.tolerance(points)
     if len(points) > 1 and inside:
         finding = f"x is no integer point, but a mixture of {len(points)} that lie in the set"
     else:

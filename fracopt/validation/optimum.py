@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from fracopt.core.arrays import Array
@@ -15,7 +14,7 @@ from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
 from fracopt.core.result import Status
 from fracopt.solvers.dispatch import maximize
 from fracopt.validation import references
-from fracopt.validation.expressions import affine, restricted, sizes, unwrapped
+from fracopt.validation.expressions import least, restricted, unwrapped
 from fracopt.validation.feasibility import feasibility_checks
 from fracopt.validation.programs import NoReferenceError
 from fracopt.validation.regions import region_of
@@ -51,7 +50,7 @@ def tangent_step(
         ratios = inner.ratios(x)
         planes = inner.numerators - inner.denominators.scaled(ratios)
         planes = planes.scaled(1 / inner.denominators(x)).shifted(ratios - ratios.min())
-        toward = region.argmax(cp.min(affine(planes.scaled(1 / sizes(planes).max()), region.x)))
+        toward = region.argmax(least(planes, region))
         return factor * float(planes(toward).min()), toward
     gradient = f.gradient(x).ravel()
     if not np.isfinite(gradient).all():

@@ -3,6 +3,7 @@
 `CvxpySet` has a routine like this one. They are kept apart so that each checks the other.
 """
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -29,7 +30,9 @@ def solve(problem: Any, x: Any, *, integer: bool = False) -> Array:
     status = "no installed solver takes it"
     for solver, options in _attempts(integer):
         try:
-            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+            with warnings.catch_warnings():  # cvxpy warns even where its approximation is exact
+                warnings.filterwarnings("ignore", r"geo_mean .* \(error: 0\.00e\+00\)")
+                data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
         except cp.SolverError:
             continue
         solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=options), inverse)

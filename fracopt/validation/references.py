@@ -25,6 +25,7 @@ from fracopt.validation.expressions import (
     VANISHING,
     affine,
     expression,
+    least,
     positive_parts,
     quantity_of,
     restricted,
@@ -109,8 +110,8 @@ def charnes_cooper(
     array([2.5, 1. ])
     """
     check_choice("sense", sense, ("max", "min"))
-    least = isinstance(objective, MinOfRatios) and sense == "max"
-    if not least and not (isinstance(objective, Ratios) and len(objective) == 1):
+    minimum = isinstance(objective, MinOfRatios) and sense == "max"
+    if not minimum and not (isinstance(objective, Ratios) and len(objective) == 1):
         raise NoReferenceError(
             f"charnes_cooper needs one ratio, but got {objective!r}. cvxpy cannot state a sum of "
             "ratios: use maximize or minimize with certify=True."
@@ -163,7 +164,7 @@ def concave(objective: Any, oracle: Any, *, constraints: Any = ()) -> Solution:
         stated, size = _scalar(objective(variable)), 1.0
         links = [cp.reshape(variable, (variable.size,), order="C") == region.x]
     else:
-        (stated, size), links = expression(function, region.x), []
+        (stated, size), links = expression(function, region), []
     if not stated.is_concave():
         raise NoReferenceError("The objective is not concave by cvxpy's DCP rules.")
     if region.integer and not stated.is_affine():
@@ -239,15 +240,15 @@ def alternating(
     a, b = a.scaled(1 / b(x) / (spans.sum() or 1.0)), b.scaled(1 / b(x))
     form = Biconcave(SumOfRatios(a.matrix, b.matrix, a.offset, b.offset))
     rising, falling = cp.Parameter(len(a), nonneg=True), cp.Parameter(len(a))
-    roots = cp.sqrt(affine(a.scaled(1 / sizes(a)), region.x))
+    roots = cp.sqrt(affine(a.scaled(1 / sizes(a, region)), region.x))
     step = cp.Problem(
         cp.Maximize(rising @ roots - falling @ affine(b, region.x)), region.constraints
     )
     history, method = [objective(x)], "alternation with exact steps in cvxpy"
     for _ in range(max_iter):
         u = form.best_u(x)
-        rising.value, falling.value = 2 * u * np.sqrt(sizes(a)), u**2
-        following = solve(step, region.x)
+        rising.value, falling.value = 2 * u * np.sqrt(sizes(a, region)), u**2
+        following = region.solution(step)
         gain = objective(following) - history[-1]
         if gain > 0:
             x = following
@@ -263,28 +264,28 @@ def alternating(
 def _homogenized(a: Affine, b: Affine, oracle: Any, region: Region, rows: list[Affine]) -> Array:
     """Maximize ``a / b`` by Charnes and Cooper's change of variables."""
     # With the denominator 1 at a typical point, t is near 1, and y / t loses no digits.
-    b = b.scaled(1 / b(region.farthest(np.zeros(region.x.size))))
-    a = a.scaled(1 / sizes(a))
+    b = b.scaled(1 / b(region.any_point()))
+    a = a.scaled(1 / sizes(a, region))
     both = cp.Variable(region.x.size + 1)
     t = both[0]
     cone = region_of(oracle, a.shape, t)
     y = cone.x
-    constraints = [*cone.constraints, both[1:] == y, t >= 0, affine(b, y, t) == 1]
+    constraints = [*cone.constraints, both[1:] == cone.z, t >= 0, affine(b, y, t) == 1]
     constraints += [affine(row, y, t) >= 0 for row in rows]
     solved = solve(cp.Problem(cp.Maximize(affine(a, y, t)[0]), constraints), both)
     if solved[0] <= VANISHING:
         raise UnboundedSetError("The ratio nears its best value only as x grows without bound.")
-    return np.asarray(solved[1:] / solved[0])
+    return np.asarray(cone.unit * solved[1:] / solved[0])
 
 
 def _by_levels(a: Affine, b: Affine, region: Region) -> Array:
     """Maximize the least of the ratios ``a / b`` by Dinkelbach's iteration."""
-    x = region.farthest(np.zeros(region.x.size))
+    x = region.any_point()
     level = float((a(x) / b(x)).min())
     size = abs(level)
     for _ in range(MAX_LEVELS):
         excess = (a - b.scaled(level)).scaled(1 / b(x))
-        following = region.argmax(cp.min(affine(excess.scaled(1 / sizes(excess).max()), region.x)))
+        following = region.argmax(least(excess, region))
         reached = float((a(following) / b(following)).min())
         size = max(size, abs(reached))
         if reached <= level + LEVEL_PRECISION * size:
@@ -302,7 +303,7 @@ def _scalar(stated: Any) -> Any:
 def _admitted(x0: ArrayLike, region: Region, shape: Shape) -> Array:
     x = flat_point("x0", x0, shape)
     distance = region.distance(x)
-    if distance > FEASIBILITY * max(1.0, np.abs(x).max()):
+    if distance > region.tolerance(x):
         raise ValueError(f"x0 lies outside the feasible set, by {distance:.3g}.")
     return x
 

@@ -152,6 +152,11 @@ def _report(case: _Case, time_limit: float | None) -> Report:
             bracket = along_tangent(case.f, x, gap, toward, bracket.obstacle)
 
     best = max(bracket.low, case.value) if feasible else bracket.low
+    if best > bracket.high + case.slack:
+        bracket = Bracket(
+            obstacle=f"x beats the {case.shown(bracket.high)} from {bracket.method or 'cvxpy'}: "
+            "either that is inaccurate, or x lies just outside the set."
+        )
     settled = math.isfinite(best) and (not bracket.obstacle or bracket.high - best <= case.slack)
     checks["optimum"] = _optimum_check(case, bracket, best, settled)
     checks["bound"] = _bound_check(case, bracket, best, settled)
@@ -186,9 +191,6 @@ def _stationarity_check(case: _Case, gap: float) -> Check:
 
 
 def _optimum_check(case: _Case, bracket: Bracket, best: float, settled: bool) -> Check:
-    if best > bracket.high + case.slack:
-        finding = f"x beats the proven {case.shown(bracket.high)}, so one of the two is at fault"
-        return Check("failed", finding, bracket.method)
     if settled:
         finding = f"{case.shown(best)}, a shortfall of {best - case.value:.3g}"
         return Check("measured", finding, bracket.method)

@@ -200,3 +200,13 @@ def test_what_cvxpy_cannot_state_is_refused():
         charnes_cooper(ONE_RATIO, fo.Simplex(3))
     with pytest.raises(ValueError, match="x0 lies outside"):
         alternating(THREE_RATIOS, fo.Simplex(3), x0=[1, 1, 1])
+
+
+@pytest.mark.parametrize(("size", "loose"), [(1e-6, None), (1e6, None), (1, 1e9), (1e4, 1e9)])
+def test_the_size_of_a_set_does_not_matter(size, loose):
+    X = fo.Polytope([[2, 2], [1, -1]], [7 * size, 1.5 * size], lower=0, upper=loose)
+    f = fo.SumOfRatios([[5, 1]], [[1, 2]], [size], [3 * size])
+    corners = fo.ConvexHull(size * np.array([[0, 0], [1.5, 0], [2.5, 1], [0, 3.5]]))
+    for same in (X, corners):
+        assert charnes_cooper(f, same).value == pytest.approx(29 / 15, abs=1e-8)
+        assert alternating(f, same).value == pytest.approx(29 / 15, abs=1e-7)
