@@ -8,9 +8,10 @@ programs.
 import time
 from typing import Any, NamedTuple
 
+import highspy
 import numpy as np
 import pyscipopt
-from scipy.optimize import linprog
+from scipy import sparse
 
 from fracopt import Polytope, SumOfRatios
 from fracopt.core.arrays import Array, dense
@@ -96,35 +97,40 @@ def _ranges(f: SumOfRatios, polytope: Polytope, sign: float) -> tuple[Array, Arr
     """Return weighted numerators, positive denominators, and the ends of each r, n and d."""
     numerators = np.column_stack([dense(f.numerators.matrix), f.a0]) * (sign * f.weights)[:, None]
     denominators = np.column_stack([dense(f.denominators.matrix), f.b0])
-    # Charnes and Cooper's cone of (t x, t), in which every range is one linear program.
-    last = np.eye(1, numerators.shape[1], numerators.shape[1] - 1)[0]
-    identity = np.eye(len(polytope.lower))
-    rows = np.vstack([dense(polytope.A_ub), identity, -identity])
-    limits = np.concatenate([polytope.b_ub, polytope.upper, -polytope.lower])
-    cone = np.vstack([np.column_stack([rows, -limits])[np.isfinite(limits)], -last])
-    equalities = np.column_stack([dense(polytope.A_eq), -polytope.b_eq])
+    rows = sparse.csr_array(np.vstack([dense(polytope.A_ub), dense(polytope.A_eq)]))
+    row_lower = np.concatenate([np.full(len(polytope.b_ub), -np.inf), polytope.b_eq])
+    row_upper = np.concatenate([polytope.b_ub, polytope.b_eq])
+    count = len(polytope.lower)
+    # One warm model, so that the benchmark charges SCIP no more for its ranges than they need cost.
+    lp = highspy.Highs()
+    lp.setOptionValue("output_flag", False)
+    lp.setOptionValue("presolve", "off")
+    lp.setOptionValue("simplex_strategy", 4)  # primal
+    lp.setOptionValue("dual_feasibility_tolerance", 1e-9)
+    lp.addVars(count, polytope.lower, polytope.upper)
+    lp.addRows(len(row_lower), row_lower, row_upper, rows.nnz, rows.indptr, rows.indices, rows.data)
 
-    def ends(top: Array, bottom: Array) -> list[float]:
-        found = []
-        for side in (1.0, -1.0):
-            program = linprog(
-                side * top,
-                A_ub=cone,
-                b_ub=np.zeros(len(cone)),
-                A_eq=np.vstack([equalities, bottom]),
-                b_eq=[0.0] * len(equalities) + [1.0],
-                bounds=(None, None),
-            )
-            assert program.success, program.message
-            found.append(side * program.fun)
-        return found
+    def minimizer(row: Array) -> Array:
+        lp.changeColsCost(count, np.arange(count, dtype=np.int32), row[:-1])
+        lp.run()
+        assert lp.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        return np.array([*lp.getSolution().col_value, 1.0])
+
+    def least_ratio(a: Array, b: Array, x: Array) -> float:
+        """Dinkelbach's method, from x."""
+        level = np.inf
+        while (ratio := float(a @ x / (b @ x))) < level - PADDING / 1000:
+            level, x = ratio, minimizer(a - ratio * b)
+        return level
 
     ranges = []
     for a, b in zip(numerators, denominators, strict=True):
-        low, high = ends(b, last)
-        if high < 0:
+        d_ends = np.array([minimizer(b), minimizer(-b)]) @ b
+        if d_ends[1] < 0:
             a *= -1
             b *= -1
-            low, high = -high, -low
-        ranges.append([ends(a, b), ends(a, last), [low, high]])
+            d_ends = -d_ends[::-1]
+        r_low = least_ratio(a, b, low := minimizer(a))
+        r_high = -least_ratio(-a, b, high := minimizer(-a))
+        ranges.append([(r_low, r_high), (a @ low, a @ high), d_ends])
     return numerators, denominators, ranges

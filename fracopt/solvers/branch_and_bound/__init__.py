@@ -1,7 +1,8 @@
 """The global optimum of a sum of ratios, by branch and bound in the space of outcomes.
 
-`terms` scales the ratios and finds the first box, and `tree` splits it. `relaxation` bounds the
-sum on one box, with the set given by its rows (`rows`) or by an oracle's answers (`columns`).
+`terms` scales the ratios and finds the first box, which `tree` splits and `tightening` shrinks.
+`relaxation` bounds the sum on one box, with the set given by its rows (`rows`) or by an oracle's
+answers (`columns`). `incumbent` looks after the best point.
 """
 
 from fracopt.solvers.branch_and_bound.solver import branch_and_bound, prove

@@ -1,49 +1,50 @@
 """The relaxation over any exact oracle, by column generation."""
 
+import math
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fracopt.core.arrays import Array
 from fracopt.sets import highs
-from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution
-from fracopt.solvers.branch_and_bound.rows import compressed
-from fracopt.solvers.branch_and_bound.terms import ask
+from fracopt.solvers.branch_and_bound.ranges import require_exact
+from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution, compressed
 
-#: The model holds about this many atoms per term: a small one is solved faster than the whole pool.
-COLUMNS_PER_TERM = 20
+#: The model holds about this many atoms per term: it is solved much faster than the whole pool.
+COLUMNS_PER_TERM = 30
 #: Stored atoms that enter the model together.
-ENTERING = 8
-#: Rounds of pricing per term after which a bound is taken as it is.
-MAX_ROUNDS = 100
+ENTERING = 16
+#: Rounds of pricing per term after which a program counts as failed.
+MAX_ROUNDS = 200
 
 
 class ColumnRelaxation(Relaxation):
-    """Its columns are the weights of some of the pool's atoms."""
+    """Its columns are the weights of some of the pool's atoms.
 
-    def maximize(self, costs: Array, enough: Enough) -> Solution | None:
+    Those atoms span only a part of the set, so the program's value rises as more enter. The oracle
+    is asked once no stored atom helps; its answer gives a bound, and the next atom.
+    """
+
+    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
         self._set_costs(costs)
         self._drop_idle_columns()
-        outcomes, count = self.terms.outcomes, len(costs)
-        bound, corners = np.inf, np.zeros((2, 2, self.count))
+        bound = math.inf
         for _ in range(MAX_ROUNDS * self.count):
             if (answer := self._run()) is None:
                 return None
             values, duals = answer
-            weights, atoms = values[self.first_column :], self._atoms
-            self._last_used[atoms[weights > 0]] = self._clock = self._clock + 1
-            value, multipliers = self.model.getObjectiveValue(), duals[:count]
-            if enough(value, bound):
-                break
-            if self._enter(multipliers, duals[-1]):
-                continue
-            support = ask(self.search, outcomes.direction(multipliers[None]))[0]
-            latest = self._bound(costs, duals, float(support + multipliers @ outcomes.offset))
-            if latest[0] < bound:
-                bound, corners = latest
-            if enough(value, bound) or not self._enter(multipliers, duals[-1]):
-                break
-        self._solved = atoms, weights
-        at = weights @ self._columns[atoms] + outcomes.offset
-        return Solution(value, bound, values[:count], at, corners)
+            atoms, shares = self._solved = self._atoms, np.array(values[self.first_column :])
+            self._last_used[atoms[shares > 0]] = self._clock = self._clock + 1
+            value, multipliers = self.model.getObjectiveValue(), np.array(duals[: len(costs)])
+            if not enough(value, bound):
+                if self._enter(multipliers, duals[-1]):
+                    continue
+                bound = min(bound, self._bound(costs, duals, self._support(multipliers)))
+                if not enough(value, bound) and self._enter(multipliers, duals[-1]):
+                    continue
+            attained = self._objective(shares @ self._columns[atoms])
+            return Solution(value, bound, values[: len(costs)], attained)
+        return None
 
     def mixture(self) -> Array:
         atoms, shares = self._solved
@@ -51,11 +52,18 @@ class ColumnRelaxation(Relaxation):
         weights[atoms] = np.maximum(shares, 0.0)
         return weights / float(weights.sum())
 
+    def _support(self, multipliers: Array) -> float:
+        """Bound ``l @ n + m @ d`` over the set, by asking the oracle."""
+        outcomes = self.terms.outcomes
+        _, bound = self.search.pool.maximize(outcomes.direction(multipliers))
+        require_exact(self.search)
+        return bound + float(multipliers @ outcomes.offset)
+
     def _describe_set(self) -> None:
-        self.model.addRow(1.0, 1.0, 0, np.zeros(0, np.int32), np.zeros(0))
-        self._columns = np.zeros((0, 2 * self.count))  # every atom's outcomes, without offsets
-        self._last_used = np.zeros(0, np.intp)
-        self._atoms = np.zeros(0, np.intp)  # those in the model
+        self.model.addRow(1.0, 1.0, 0, np.zeros(0, np.int32), np.zeros(0))  # the weights' sum
+        self._columns: Array = np.zeros((0, 2 * self.count))  # each atom's n and d, without offsets
+        self._last_used: NDArray[np.intp] = np.zeros(0, np.intp)
+        self._atoms: NDArray[np.intp] = np.zeros(0, np.intp)  # those in the model
         self._known = self._clock = 0
         self._read_pool()
         self._add(np.arange(self._known)[-COLUMNS_PER_TERM * self.count :])
@@ -65,29 +73,30 @@ class ColumnRelaxation(Relaxation):
         if len(points) > len(self._columns):
             self._columns = np.resize(self._columns, (2 * len(points), 2 * self.count))
             self._last_used = np.resize(self._last_used, 2 * len(points))
-        self._columns[self._known : len(points)] = (
-            points[self._known :] @ self.terms.outcomes.matrix.T
-        )
+        new = slice(self._known, len(points))
+        self._columns[new] = points[new] @ self.terms.outcomes.matrix.T
         self._known = len(points)
 
     def _enter(self, multipliers: Array, level: float) -> bool:
         """Add the stored atoms that would raise the program's value most; say if there are any."""
-        self._read_pool()
+        if len(self.search.pool) > self._known:
+            self._read_pool()
         gains = self._columns[: self._known] @ multipliers - level
         gains[self._atoms] = 0.0
-        atoms = np.flatnonzero(gains > highs.LP_TOLERANCE)
+        atoms = (gains > highs.LP_TOLERANCE).nonzero()[0]
         if len(atoms) > ENTERING:
             atoms = atoms[np.argpartition(gains[atoms], -ENTERING)[-ENTERING:]]
         if len(atoms):
             self._add(atoms)
         return bool(len(atoms))
 
-    def _add(self, atoms: Array) -> None:
+    def _add(self, atoms: NDArray[np.intp]) -> None:
         count = len(atoms)
         columns = np.zeros((count, self.first_row + 1))
         columns[:, : 2 * self.count], columns[:, -1] = -self._columns[atoms], 1.0
         zeros = np.zeros(count)
         self.model.addCols(count, zeros, zeros, np.full(count, np.inf), *compressed(columns))
+        self.model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         self._atoms = np.concatenate([self._atoms, atoms])
         self._last_used[atoms] = self._clock
 

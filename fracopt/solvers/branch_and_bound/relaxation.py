@@ -1,8 +1,8 @@
 """The linear program that bounds the sum of ratios on one box.
 
 Each term has the variables r, d and ``w = (r - r_low) (d - d_low)``, in which ``n = r d`` is
-linear. McCormick's inequalities stand in for the product w, and two rows per term tie n and d to
-the set. Costly slacks on those rows keep the program feasible on any box.
+linear. McCormick's two lower planes stand in for the product w, and two rows per term tie n and d
+to the set. Costly slacks on those rows keep the program feasible on any box.
 
 The program's value is never used as a bound. Its duals (l, m) on the tying rows are, through
 
@@ -11,14 +11,16 @@ The program's value is never used as a bound. Its duals (l, m) on the tying rows
 which holds for any (l, m) whatever, and so does not depend on the solver's tolerances.
 """
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from fracopt.core.arrays import Array
+from fracopt.core.arrays import Array, Matrix, is_sparse
 from fracopt.sets import highs
 from fracopt.solvers.branch_and_bound.terms import Terms
 from fracopt.solvers.search import Search
@@ -29,8 +31,9 @@ PENALTY = 1e4
 #: The share of its terms' size that is added to a bound, to cover the rounding in their sum.
 ROUND_UP = 4e-16
 #: Pivots per row and column after which the simplex method is taken to be cycling.
-MAX_PIVOTS = 20
+MAX_PIVOTS = 50
 DUAL_SIMPLEX = 1  # HiGHS's code; a basis stays nearly dual feasible when only the box changes
+DEVEX = 1  # HiGHS's code; exact edge weights would be computed afresh for every box
 
 #: Says from a program's value and its proven bound whether that bound is as good as needed.
 Enough: TypeAlias = Callable[[float, float], bool]
@@ -40,25 +43,31 @@ class Solution(NamedTuple):
     """A solved relaxation."""
 
     value: float  # what the program attained
-    bound: float  # proven
-    place: Array  # the program's r and d
-    outcomes: Array  # n and d at the program's point of the set
-    corners: Array  # shape (2, 2, p): each term's share of the bound at each end of r and of d
+    bound: float  # proven; infinite if `Enough` needed none
+    place: list[float]  # the program's r and d
+    attained: float  # the scaled objective at the program's point of the set
 
 
 class Relaxation(ABC):
-    """One warm HiGHS model. Subclasses add the columns and rows that describe the set."""
+    """One warm HiGHS model. Subclasses add the columns and rows that describe the set.
+
+    For p terms, the columns are p each of r, d, w and three slacks. The rows are p each that tie
+    n, tie d and hold w up, and then the cutoff. The per-term arithmetic is on Python floats, which
+    for so few numbers is several times faster than NumPy, and runs once per program.
+    """
 
     def __init__(self, search: Search, terms: Terms) -> None:
         self.search, self.terms, self.count = search, terms, len(terms)
-        self.first_column, self.first_row = 7 * self.count, 5 * self.count + 1
-        self.model: Any = None
+        self.first_column, self.first_row = 6 * self.count, 3 * self.count + 1
+        self.model: Any = None  # built on first use, since the ranges alone often close the gap
         self._sides = np.arange(2 * self.count, dtype=np.int32)
-        self._box = np.full_like(terms.root, np.nan)
-        self._cutoff = -np.inf
+        self._ends = [[math.nan] * (2 * self.count) for _ in range(2)]
+        self._gains: list[float] = terms.costs.tolist()
+        self._offsets: list[float] = terms.outcomes.offset.tolist()
+        self._cutoff = -math.inf
 
     @abstractmethod
-    def maximize(self, costs: Array, enough: Enough) -> Solution | None:
+    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
         """Maximize ``costs @ (r, d)``. Return None if the solver fails."""
 
     @abstractmethod
@@ -69,80 +78,118 @@ class Relaxation(ABC):
     def _describe_set(self) -> None:
         """Add the set to the new model."""
 
-    def restrict(self, box: Array, cutoff: float = -np.inf) -> None:
-        """Keep to a box, and to the points whose scaled objective reaches `cutoff`."""
+    def basis(self) -> Any:
+        """Return a warm start for `load`, if the model's columns stay the same."""
+        return None
+
+    def load(self, box: Array, basis: Any = None) -> None:
+        """Keep to a box, with no cutoff."""
         if self.model is None:
             self._build()
+        before, self._ends, p = self._ends, box.tolist(), self.count
+        for i in range(p):
+            if before[0][i::p] != self._ends[0][i::p] or before[1][i::p] != self._ends[1][i::p]:
+                self._write_term(i)
+        self.set_cutoff(-math.inf)
+        if basis is not None:
+            self.model.setBasis(basis)
+        self.model.setOptionValue("simplex_strategy", DUAL_SIMPLEX)
+
+    def set_cutoff(self, cutoff: float) -> None:
+        """Keep to the points whose scaled objective reaches `cutoff`."""
+        self.model.changeRowBounds(self.first_row - 1, cutoff, math.inf)
+        self.model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
+        self._cutoff = cutoff
+
+    def narrow(self, end: int, side: int, value: float) -> None:
+        """Move one end of one side of the box."""
+        self._ends[end][side] = value
+        self._write_term(side % self.count)
+
+    def _write_term(self, i: int) -> None:
         model, p = self.model, self.count
-        changed = (box != self._box).any(axis=0)
-        for i in np.flatnonzero(changed[:p] | changed[p:]).tolist():
-            (r_low, d_low), (r_high, d_high) = box[:, i::p].tolist()
-            r_width, d_width = r_high - r_low, d_high - d_low
-            model.changeCoeff(i, i, d_low)
-            model.changeCoeff(i, p + i, r_low)
-            model.changeRowBounds(i, *[r_low * d_low + self.terms.outcomes.offset[i]] * 2)
-            model.changeCoeff(2 * p + i, i, -d_width)
-            model.changeCoeff(2 * p + i, p + i, -r_width)
-            model.changeRowBounds(2 * p + i, r_low * d_low - r_high * d_high, np.inf)
-            model.changeCoeff(3 * p + i, i, -d_width)
-            model.changeRowBounds(3 * p + i, -np.inf, -d_width * r_low)
-            model.changeCoeff(4 * p + i, p + i, -r_width)
-            model.changeRowBounds(4 * p + i, -np.inf, -r_width * d_low)
-        if changed.any():
-            model.changeColsBounds(2 * p, self._sides, box[0], box[1])
-            self._box = box.copy()
-        if cutoff != self._cutoff:
-            model.changeRowBounds(self.first_row - 1, cutoff, np.inf)
-            self._cutoff = cutoff
-        model.setOptionValue("simplex_strategy", DUAL_SIMPLEX)
+        (r_low, d_low), (r_high, d_high) = self._ends[0][i::p], self._ends[1][i::p]
+        model.changeColBounds(i, r_low, r_high)
+        model.changeColBounds(p + i, d_low, d_high)
+        model.changeCoeff(i, i, d_low)
+        model.changeCoeff(i, p + i, r_low)
+        level = r_low * d_low + self._offsets[i]
+        model.changeRowBounds(i, level, level)
+        model.changeCoeff(2 * p + i, i, d_low - d_high)
+        model.changeCoeff(2 * p + i, p + i, r_low - r_high)
+        model.changeRowBounds(2 * p + i, r_low * d_low - r_high * d_high, math.inf)
 
     def _build(self) -> None:
-        p, root = self.count, self.terms.root
-        term = np.arange(p)
-        matrix = np.zeros((self.first_row, self.first_column))
-        matrix[term, 2 * p + term] = matrix[p + term, p + term] = 1.0
-        for block in (2, 3, 4):
-            matrix[block * p + term, 2 * p + term] = 1.0
-        matrix[self._sides, 3 * p + self._sides] = 1.0
-        matrix[self._sides, 5 * p + self._sides] = -1.0
-        matrix[-1, :p] = self.terms.costs
-        row_lower, row_upper = np.full(len(matrix), -np.inf), np.full(len(matrix), np.inf)
-        row_lower[p : 2 * p] = row_upper[p : 2 * p] = self.terms.outcomes.offset[p:]
+        p = self.count
+        rows = [{2 * p + i: 1.0, 3 * p + i: -1.0} for i in range(p)]
+        rows += [{p + i: 1.0, 4 * p + i: -1.0, 5 * p + i: 1.0} for i in range(p)]
+        rows += [{2 * p + i: 1.0} for i in range(p)]
+        rows += [dict(enumerate(self._gains))]
+        entries = [entry for row in rows for entry in row.values()]
+        columns = [column for row in rows for column in row]
+        starts = np.cumsum([0, *map(len, rows)])
+        matrix = sparse.csr_array((entries, columns, starts), (self.first_row, self.first_column))
+        levels = np.array(self._offsets + [0.0] * (p + 1))
         lower, upper = np.zeros(self.first_column), np.full(self.first_column, np.inf)
-        self.model = highs.linear_program(matrix, row_lower, row_upper, lower, upper)
-        self.model.setOptionValue("simplex_scale_strategy", 0)  # the data are scaled already
+        model = self.model = highs.linear_program(matrix, levels, levels, lower, upper)
         slacks = np.arange(3 * p, self.first_column, dtype=np.int32)
-        self.model.changeColsCost(len(slacks), slacks, np.tile(-PENALTY / root[0, p:], 4))
+        model.changeColsCost(3 * p, slacks, np.tile(-PENALTY / self.terms.root[0, p:], 3))
         self._describe_set()
-        size = self.model.getNumRow() + self.model.getNumCol()
-        self.model.setOptionValue("simplex_iteration_limit", MAX_PIVOTS * max(size, 100))
+        size = model.getNumRow() + model.getNumCol()
+        model.setOptionValue("simplex_iteration_limit", MAX_PIVOTS * size)
+        model.setOptionValue("simplex_scale_strategy", 0)  # the data are scaled already
+        model.setOptionValue("simplex_dual_edge_weight_strategy", DEVEX)
 
-    def _set_costs(self, costs: Array) -> None:
-        self.model.changeColsCost(len(costs), self._sides, costs)
+    def _set_costs(self, costs: list[float]) -> None:
+        self.model.changeColsCost(len(costs), self._sides, np.array(costs))
 
-    def _run(self) -> tuple[Array, Array] | None:
+    def _run(self) -> tuple[list[float], list[float]] | None:
         """Solve, and return the columns' values and the rows' duals."""
         model, search = self.model, self.search
-        search.check_time()
-        if search.deadline < np.inf:  # HiGHS counts the time of all its runs together
+        if search.deadline < math.inf:
+            search.check_time()
             left = max(search.deadline - time.monotonic(), 0.0)
-            model.setOptionValue("time_limit", model.getRunTime() + left)
-        status = highs.solve(model)
-        model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
-        if status != highs.OPTIMAL:
+            model.setOptionValue("time_limit", model.getRunTime() + left)  # it adds up its runs
+        if highs.solve(model) != highs.OPTIMAL:
             search.check_time()
             return None
         solution = model.getSolution()
-        return np.array(solution.col_value), np.array(solution.row_dual)
+        return solution.col_value, solution.row_dual
 
-    def _bound(self, costs: Array, duals: Array, support: float) -> tuple[float, Array]:
-        """Return the Lagrangian bound and its corners, given ``support >= max l @ n + m @ d``."""
-        p, box = self.count, self._box
-        slopes, price, constant = costs[:p], -float(duals[self.first_row - 1]), 0.0
-        if price > 0 and self._cutoff > -np.inf:
-            slopes, constant = slopes + price * self.terms.costs, -price * self._cutoff
-        r, d = box[:, None, :p], box[:, p:]
-        corners = r * (slopes - duals[:p] * d) + (costs[p:] - duals[p : 2 * p]) * d
-        best = float(corners.reshape(4, p).max(axis=0).sum())
-        size = abs(best) + abs(support) + abs(constant)
-        return best + support + constant + ROUND_UP * size, corners
+    def _bound(self, costs: list[float], duals: list[float], support: float) -> float:
+        """Return the Lagrangian bound, given ``support >= max l @ n + m @ d`` over the set."""
+        p, (low, high) = self.count, self._ends
+        price = max(-duals[self.first_row - 1], 0.0) if self._cutoff > -math.inf else 0.0
+        bound = support - (price * self._cutoff if price else 0.0)
+        size = abs(support) + abs(bound)
+        for i in range(p):
+            # A bilinear function peaks at a corner.
+            slope, best = costs[i] + price * self._gains[i], -math.inf
+            for d in (low[p + i], high[p + i]):
+                rise = slope - duals[i] * d
+                corner = (
+                    rise * (high[i] if rise > 0 else low[i]) + (costs[p + i] - duals[p + i]) * d
+                )
+                if corner > best:
+                    best = corner
+            bound += best
+            size += abs(best)
+        return bound + ROUND_UP * size
+
+    def _objective(self, linear: Array) -> float:
+        """Return the scaled objective at a point whose n and d, without offsets, are `linear`."""
+        p, at = self.count, (linear + self.terms.outcomes.offset).tolist()
+        if min(at[p:]) <= 0:
+            return -math.inf
+        return float(sum([gain * at[i] / at[p + i] for i, gain in enumerate(self._gains)]))
+
+
+def compressed(matrix: Matrix, shift: int = 0) -> tuple[int, Array, Array, Array]:
+    """Return rows as HiGHS takes them: the number of entries, starts, indices + `shift`, values."""
+    if is_sparse(matrix):
+        rows = matrix.tocsr()
+        starts, indices, data = rows.indptr[:-1], rows.indices, rows.data
+    else:
+        row, indices = matrix.nonzero()
+        starts, data = row.searchsorted(np.arange(len(matrix))), matrix[row, indices]
+    return len(data), starts.astype(np.int32), indices.astype(np.int32) + shift, data

@@ -1,15 +1,20 @@
 """The relaxation over a polytope, whose rows go into the linear program as they are."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from fracopt.core.arrays import Array, Matrix, dense, is_sparse, row_magnitudes, scale_rows
+from fracopt.core.arrays import Array, dense, row_magnitudes, scale_rows
 from fracopt.sets import highs
 from fracopt.sets.polytope import Polytope
-from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution
+from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution, compressed
 
-#: What is left of a reduced cost within HiGHS's tolerance is charged over the variable's range,
-#: or, if that is wider or infinite, over this many times the variable's size.
+#: What HiGHS's tolerance leaves of a reduced cost is charged over the variable's range or, if that
+#: is wider or infinite, over this many times the variable's size.
 REACH = 100.0
+#: A point may break a scaled row by this much. HiGHS allows more, enough to beat the optimum.
+VIOLATION = 1e-11
 #: Up to this many entries, a dense product is faster than SciPy's sparse one.
 SMALL_MATRIX = 20_000
 
@@ -17,76 +22,66 @@ SMALL_MATRIX = 20_000
 class RowRelaxation(Relaxation):
     """Its columns are x, scaled to about unit size."""
 
-    def maximize(self, costs: Array, enough: Enough) -> Solution | None:
+    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
         self._set_costs(costs)
         self.search.n_direct_calls += 1
         if (answer := self._run()) is None:
             return None
         values, duals = answer
-        x = self._x = values[self.first_column :]
-        place, multipliers = values[: len(costs)], duals[: len(costs)]
-        prices = np.maximum(duals[self.first_row :], self._least_prices)
-        reduced = multipliers @ self._outcomes - self._transposed @ prices
-        ends = np.where(reduced > 0, self._upper, self._lower)
-        ends = np.minimum(np.maximum(ends, x - REACH), x + REACH)
-        offset = self.terms.outcomes.offset
-        support = float(prices @ self._limits + reduced @ ends + multipliers @ offset)
-        bound, corners = self._bound(costs, duals, support)
-        value = self.model.getObjectiveValue()
-        return Solution(value, bound, place, self._outcomes @ x + offset, corners)
+        self._x = np.array(values[self.first_column :])
+        value, bound = self.model.getObjectiveValue(), math.inf
+        if not enough(value, bound):
+            bound = self._bound(costs, duals, self._support(np.array(duals)))
+        attained = self._objective(self._outcomes.dot(self._x))
+        return Solution(value, bound, values[: len(costs)], attained)
 
     def mixture(self) -> Array | None:
-        x = np.clip(self._x, self._lower, self._upper)
+        x = np.minimum(np.maximum(self._x, self._lower), self._upper)
         excess = x @ self._transposed - self._limits
-        excess = np.where(self._least_prices < 0, np.abs(excess), excess)
-        # A point that is feasible only within HiGHS's tolerance can beat the optimum.
-        if excess.max(initial=0.0) > highs.LP_TOLERANCE / 100:
+        if np.where(self._least_prices < 0, np.abs(excess), excess).max(initial=0.0) > VIOLATION:
             return None
         pool = self.search.pool
         return pool.atom(pool.add(x * self._sizes + 0.0))
 
+    def basis(self) -> Any:
+        return self.model.getBasis()
+
+    def _support(self, duals: Array) -> float:
+        """Bound ``l @ n + m @ d`` over the polytope, by weak duality."""
+        multipliers = duals[: 2 * self.count]
+        prices = np.maximum(duals[self.first_row :], self._least_prices)
+        reduced = multipliers.dot(self._outcomes) - self._transposed.dot(prices)
+        ends = self._x + np.copysign(REACH, reduced)
+        ends = np.minimum(np.maximum(ends, self._lower), self._upper)
+        constant = multipliers.dot(self.terms.outcomes.offset)
+        return float(prices.dot(self._limits) + reduced.dot(ends) + constant)
+
     def _describe_set(self) -> None:
         polytope = self.search.pool.oracle
         assert isinstance(polytope, Polytope)
+        self._sizes = self._variable_sizes()
+        self._lower, self._upper = polytope.lower / self._sizes, polytope.upper / self._sizes
+        self._outcomes = self.terms.outcomes.matrix * self._sizes
+        count, ties = len(self._sizes), compressed(-self._outcomes.T)
+        self.model.addCols(count, np.zeros(count), self._lower, self._upper, *ties)
+
         matrix, row_lower, row_upper = polytope.unit_rows()
-        self._sizes = self._variable_sizes(matrix)
+        matrix = dense(matrix) if math.prod(matrix.shape) <= SMALL_MATRIX else matrix
         matrix = scale_rows(matrix.T, self._sizes).T
         magnitudes = row_magnitudes(matrix)
         factors = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
         matrix = scale_rows(matrix, factors)
-        small = matrix.shape[0] * matrix.shape[1] <= SMALL_MATRIX
-        self._transposed = dense(matrix).T if small else matrix.T
-        self._limits = row_upper * factors
-        self._least_prices = np.where(np.isfinite(row_lower), -np.inf, 0.0)
-        self._lower, self._upper = polytope.lower / self._sizes, polytope.upper / self._sizes
-        self._outcomes = self.terms.outcomes.matrix * self._sizes
-        count = len(self._sizes)
-        ties = compressed(-self._outcomes.T)
-        self.model.addCols(count, np.zeros(count), self._lower, self._upper, *ties)
-        entries, starts, columns, data = compressed(matrix)
-        limits = row_lower * factors, self._limits
-        self.model.addRows(
-            len(factors), *limits, entries, starts, columns + self.first_column, data
-        )
+        self._transposed, self._limits = matrix.T, row_upper * factors
+        self._least_prices = np.where(np.isfinite(row_lower), -np.inf, 0.0)  # free on an equality
+        rows = compressed(matrix, self.first_column)
+        self.model.addRows(len(factors), row_lower * factors, self._limits, *rows)
 
-    def _variable_sizes(self, matrix: Matrix) -> Array:
-        """Return a power of two for each variable, near the values that it takes."""
+    def _variable_sizes(self) -> Array:
+        """Return for each variable a power of two, which scales exactly, near its largest value."""
         seen = np.abs(self.search.pool.points).max(axis=0)
-        effects = np.abs(self.terms.outcomes.matrix).max(axis=0)
+        largest = float(seen.max()) or 1.0
         # A variable that was always 0 gets the size at which it would move a term across its range.
-        guess = 1 / np.where(effects > 0, effects, 1 / (seen.max() or 1.0))
-        sizes = np.where(
-            seen > highs.LP_TOLERANCE * guess, seen, np.minimum(guess, seen.max() or 1)
-        )
-        return np.asarray(np.exp2(np.round(np.log2(sizes))))
-
-
-def compressed(matrix: Matrix) -> tuple[int, Array, Array, Array]:
-    """Return the rows as HiGHS takes them: the number of entries, starts, indices and values."""
-    if is_sparse(matrix):
-        rows = matrix.tocsr()
-        starts, indices, data = rows.indptr[:-1], rows.indices, rows.data
-    else:
-        row, indices = np.nonzero(matrix)
-        starts, data = np.searchsorted(row, np.arange(len(matrix))), matrix[row, indices]
-    return len(data), starts.astype(np.int32), indices.astype(np.int32), data
+        effects = np.abs(self.terms.outcomes.matrix).max(axis=0)
+        guess = 1 / np.maximum(effects, 1 / largest)
+        sizes = np.where(seen > highs.LP_TOLERANCE * guess, seen, guess)
+        return np.asarray(np.exp2(np.rint(np.log2(sizes))))

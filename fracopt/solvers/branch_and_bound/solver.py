@@ -11,8 +11,10 @@ from fracopt.core.ratios import SumOfRatios
 from fracopt.core.result import Result
 from fracopt.sets.polytope import Polytope
 from fracopt.solvers.branch_and_bound.columns import ColumnRelaxation
+from fracopt.solvers.branch_and_bound.incumbent import Incumbent
+from fracopt.solvers.branch_and_bound.ranges import require_exact
 from fracopt.solvers.branch_and_bound.rows import RowRelaxation
-from fracopt.solvers.branch_and_bound.terms import require_exact, scaled_terms
+from fracopt.solvers.branch_and_bound.terms import scaled_terms
 from fracopt.solvers.branch_and_bound.tree import Tree
 from fracopt.solvers.search import Callback, Ending, Search
 
@@ -49,7 +51,7 @@ def branch_and_bound(
         Limits in nodes and in seconds. The first finite bound, which costs two oracle calls per
         ratio, is found even after the time is up.
     random_state
-        Seeds the order in which a box's sides are tightened.
+        Seeds the local ascents that look for a better point during a long solve.
     progress
         Whether to show a progress bar.
     callback
@@ -58,16 +60,18 @@ def branch_and_bound(
 
         ``"box"``
             Shape (p, 2): the least and the greatest value of each unweighted ratio in the node.
-            It is infinite for a ratio that is not split by itself, because its weight is 0 or it
-            shares its denominator with another.
+            The first box leaves out values too poor for any optimum. A row is infinite if its
+            ratio is not split by itself: its weight is 0, or it shares its denominator.
         ``"tightened"``
             The same, without the parts that were shown to hold no better point.
         ``"bound"``
-            The bound on the objective within ``"tightened"``.
+            The bound on the objective over the node's points within ``"tightened"``.
         ``"fate"``
             ``"split"``, ``"pruned"``, or ``"stalled"`` if splitting cannot improve the bound.
         ``"depth"``
             The number of splits above the node.
+
+        Denominators are split too, so the ratios' boxes of two nodes can overlap.
 
     Raises
     ------
@@ -107,4 +111,4 @@ def prove(search: Search, rng: np.random.Generator, max_iter: int | None = None)
     terms = scaled_terms(search)
     explicit = isinstance(search.pool.oracle, Polytope)
     relaxation = (RowRelaxation if explicit else ColumnRelaxation)(search, terms)
-    return Tree(search, terms, relaxation, rng).grow(max_iter)
+    return Tree(relaxation, Incumbent(search, terms, rng)).grow(max_iter)

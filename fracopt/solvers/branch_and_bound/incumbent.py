@@ -1,0 +1,62 @@
+"""The best point so far, and the cutoff that it sets."""
+
+from itertools import islice
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.solvers.branch_and_bound.relaxation import Relaxation, Solution
+from fracopt.solvers.branch_and_bound.terms import Terms
+from fracopt.solvers.frank_wolfe import tangents
+from fracopt.solvers.search import ROUNDING, Search
+
+#: An objective counts as small, and is solved more finely than `tol`, below this size.
+SMALL = 0.1
+#: Regions are discarded up to this share of the tolerance, so that rounding cannot reopen the gap.
+SPENT = 0.95
+#: Oracle calls per local ascent. Most converge within five.
+MAX_ASCENT = 20
+
+
+class Incumbent:
+    """Improves the search's best point: the better it is, the more a box can be tightened."""
+
+    def __init__(self, search: Search, terms: Terms, rng: np.random.Generator) -> None:
+        self.search, self.terms, self._rng = search, terms, rng
+        self._tol = min(search.tol, search.precision(terms.size / SMALL))
+        self._polished = -np.inf
+
+    @property
+    def value(self) -> float:
+        """The scaled objective at the best point."""
+        return self.terms.scaled(self.search.value)
+
+    @property
+    def cutoff(self) -> float:
+        """The scaled bound up to which a region is discarded."""
+        slack = max(self._tol, ROUNDING * abs(self.search.value))
+        return self.value + SPENT * slack / self.terms.unit
+
+    def consider(self, relaxation: Relaxation, solution: Solution) -> None:
+        """Take the point of the relaxation's last solution if it is better."""
+        if solution.attained > self.value and (weights := relaxation.mixture()) is not None:
+            self.search.offer(weights)
+
+    def polish(self) -> None:
+        """Ascend from the best point, unless it has hardly changed since the last time."""
+        if self.search.value > self._polished + self._tol:
+            assert self.search.weights is not None
+            self._ascend(self.search.weights)
+            self._polished = self.search.value
+
+    def explore(self) -> None:
+        """Ascend from the oracle's answer to a random combination of the outcomes."""
+        pool, outcomes = self.search.pool, self.terms.outcomes
+        atom, _ = pool.maximize(outcomes.direction(self._rng.standard_normal(len(outcomes))))
+        self._ascend(pool.atom(atom))
+
+    def _ascend(self, weights: Array) -> None:
+        search = self.search
+        search.check_time()
+        for _ in islice(tangents(search, search.objective, weights, "corrective"), MAX_ASCENT):
+            search.check_time()

@@ -1,0 +1,76 @@
+"""Proven ranges of ratios and denominators, from an exact oracle.
+
+Affine maps are dense rows here, with their offset as the last entry.
+"""
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.solvers.search import ROUNDING, Search
+
+#: Directions per oracle batch, between two looks at the clock.
+BATCH = 16
+
+
+def require_exact(search: Search) -> None:
+    """Refuse an oracle that has declared itself a heuristic, by attribute or by an answer."""
+    for pool in (search.base, search.pool):
+        if pool.heuristic or getattr(pool.oracle, "heuristic", False):
+            raise ValueError(
+                "A proof needs an exact oracle, but this one is a heuristic: it gives no bound on "
+                "its linear maximum, so no part of the set can be ruled out. Solve without "
+                "certify=True, or return OracleAnswer(point, witness, bound) with a finite bound."
+            )
+
+
+def evaluate(rows: Array, points: Array) -> Array:
+    """Return each map at each point."""
+    return points @ rows[:, :-1].T + rows[:, -1]
+
+
+def offer_best_atom(search: Search) -> None:
+    """Offer the search the best single answer of the oracle's."""
+    pool = search.pool
+    search.offer(pool.atom(int(search.objective.values(pool.points).argmax())))
+
+
+def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
+    """Return a proven bound on each map. A constant one costs no oracle call."""
+    bounds = rows[:, -1].copy()
+    varying = rows[:, :-1].any(axis=1).nonzero()[0]
+    for start in range(0, len(varying), BATCH):
+        if timed:
+            search.check_time()
+        batch = varying[start : start + BATCH]
+        bounds[batch] += search.pool.maximize_each(rows[batch, :-1])[1]
+        require_exact(search)
+    return bounds
+
+
+class RatioMaxima:
+    """Dinkelbach's method on several ratios ``a / b`` together, where ``b >= floors > 0``."""
+
+    def __init__(self, search: Search, a: Array, b: Array, floors: Array) -> None:
+        self.search, self.a, self.b, self.floors = search, a, b, floors
+        self.bounds = np.full(len(a), np.inf)  # proven
+        self._asked = np.full(len(a), -np.inf)
+
+    def seen(self) -> Array:
+        """Return each ratio at each atom."""
+        points = self.search.pool.points
+        return evaluate(self.a, points) / evaluate(self.b, points)
+
+    def step(self, share: float, *, timed: bool = True) -> bool:
+        """Improve the bounds that exceed `share` of their ratio's range; say if there were any."""
+        ratios = self.seen()
+        levels = ratios.max(axis=0)
+        rough = self.bounds - levels > share * (levels - ratios.min(axis=0))
+        pending = (rough & (levels - self._asked > ROUNDING * np.abs(levels))).nonzero()[0]
+        if not len(pending):
+            return False
+        levels = self._asked[pending] = levels[pending]
+        parametric = self.a[pending] - levels[:, None] * self.b[pending]
+        excess = np.maximum(linear_maxima(self.search, parametric, timed=timed), 0.0)
+        proven = levels + excess / self.floors[pending]
+        self.bounds[pending] = np.minimum(self.bounds[pending], proven)
+        return True
