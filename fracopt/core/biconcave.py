@@ -68,7 +68,7 @@ class Biconcave:
             )
         return roots / denominators
 
-    def concave(self, u: ArrayLike) -> "ConcaveStep":
+    def concave(self, u: ArrayLike) -> Composite:
         """Return the concave objective ``x -> self(u, x)``, ready for `frank_wolfe`."""
         vector = finite_vector("u", u, len(self.f), "ratio")
         if (vector < 0).any():

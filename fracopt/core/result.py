@@ -91,6 +91,8 @@ class Result(Generic[MixtureT]):
         ``"max"`` or ``"min"``.
     constraints
         The constraints that the solve was given.
+    condition
+        What the bound depends on, such as ``"if the probabilities are right"``; usually empty.
     """
 
     x: Array
@@ -104,6 +106,7 @@ class Result(Generic[MixtureT]):
     solver: str
     sense: Literal["max", "min"] = "max"
     constraints: tuple[Constraint, ...] = ()
+    condition: str = ""
 
     @property
     def gap(self) -> float:
@@ -111,7 +114,8 @@ class Result(Generic[MixtureT]):
         return self.bound - self.value if self.sense == "max" else self.value - self.bound
 
     def __repr__(self) -> str:
-        proof = f"gap {self.gap:.1e}" if math.isfinite(self.gap) else "no bound"
+        proven = math.isfinite(self.gap)
+        proof = f"gap {self.gap:.1e} {self.condition}".strip() if proven else "no bound"
         return (
             f"<Result of {self.solver}: {self.status.value}, value {self.value:.7g}, {proof}, "
             f"{self.n_oracle_calls} oracle call{'s' * (self.n_oracle_calls != 1)}>"

@@ -50,6 +50,18 @@ def distinct(name: str, labels: Labels, first_row: int = 0) -> set[Any]:
     return found
 
 
+def label_masses(
+    name: str, labels: Labels, weights: Array | None, first_row: int = 0
+) -> dict[Any, float]:
+    """Return each label that occurs, with its number of rows or their total weight."""
+    if weights is None and _fits_table(labels):
+        counts = np.bincount(labels.astype(np.intp, copy=False)).tolist()
+        return {label: float(count) for label, count in enumerate(counts) if count}
+    found = list(distinct(name, labels, first_row))
+    masses = np.bincount(encode(labels, found), weights, minlength=len(found))
+    return dict(zip(found, masses.tolist(), strict=True))
+
+
 def in_order(name: str, labels: Iterable[Any]) -> list[Any]:
     """Sort labels, as scikit-learn orders its columns."""
     try:

@@ -12,7 +12,7 @@ from fracopt.core.biconcave import Biconcave
 from fracopt.core.mixture import Mixture
 from fracopt.core.oracle import Oracle
 from fracopt.core.ratios import SumOfRatios
-from fracopt.core.result import Result
+from fracopt.core.result import Result, Status
 from fracopt.solvers.denominators import positive_denominators
 from fracopt.solvers.dinkelbach import ratio_maximum
 from fracopt.solvers.frank_wolfe import ascend, local_ending, tangents
@@ -94,19 +94,29 @@ def alternating_maximization(
 
 
 def alternate(
-    search: Search, form: Biconcave, weights: Array, variant: Variant, max_iter: int, start: int
+    search: Search,
+    form: Biconcave,
+    weights: Array,
+    variant: Variant,
+    max_iter: int,
+    start: int,
+    min_gain: float = -np.inf,
 ) -> Ending:
     """Algorithm 1 of the BEAM-F paper, from one start."""
-    pool = search.pool
-    search.offer(weights)
+    value = search.offer(weights)
     for _ in range(max_iter):
-        u = form.best_u(pool.point(weights))  # Step I
-        steps = list(islice(tangents(search, form.concave(u), weights, variant), INNER_STEPS))  # II
-        # The form touches the sum where the step began, so the first gap is the sum's own.
+        # Step I: the best u for this x, in closed form.
+        u = form.best_u(search.pool.point(weights))
+        # Step II: Frank-Wolfe on x, for this u.
+        steps = list(islice(tangents(search, form.concave(u), weights, variant), INNER_STEPS))
+        # The form touches the sum where Step II began, so the first gap is the sum's own.
         search.record(weights, gap=steps[0].gap, start=start)
         if len(steps) == 1:
-            return local_ending(pool, steps[0].converged)
-        weights = steps[-1].weights
+            return local_ending(search.pool, steps[0].converged)
+        weights, previous = steps[-1].weights, value
+        value = search.offer(weights)
+        if value - previous <= min_gain:
+            return Ending(Status.STALLED, "The gains fell below tol. Nothing is proven.")
     return OUT_OF_ITERATIONS
 
 

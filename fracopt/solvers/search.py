@@ -63,7 +63,8 @@ class Search:
             check_positive("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
-        shape = getattr(oracle, "shape", None if x0 is None else np.shape(x0))
+        shape = getattr(oracle, "shape", None) or getattr(oracle, "default_shape", None)
+        shape = shape or (None if x0 is None else np.shape(x0))
         self.stated = as_objective(objective, shape)
         self.sense, self._sign = sense, 1.0 if sense == "max" else -1.0
         self.objective: Composite = self.stated if sense == "max" else -self.stated
@@ -155,14 +156,20 @@ class Search:
             n_oracle_calls=self._n_calls(),
             solver=solver,
             sense=self.sense,
+            condition=self._condition(),
         )
+
+    def _condition(self) -> str:
+        if not math.isfinite(self.bound):
+            return ""
+        if self.base.bare:
+            return "if the oracle's points are exact maximizers"
+        return getattr(self.base.oracle, "condition", "")
 
     def _caveats(self, mixture: Mixture) -> list[str]:
         oracle, caveats = self.base.oracle, []
-        if math.isfinite(self.bound) and self.base.bare:
-            caveats.append("The bound assumes that the oracle's points are exact maximizers.")
-        if math.isfinite(self.bound) and getattr(oracle, "bound_scope", ""):
-            caveats.append(getattr(oracle, "bound_scope", ""))
+        if self._condition():
+            caveats.append(f"The bound holds {self._condition()}.")
         if getattr(oracle, "integer", False):
             caveats.append(
                 "Solved over the convex hull of the integer points; "

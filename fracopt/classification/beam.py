@@ -1,0 +1,191 @@
+"""BEAM-F, as published: Algorithm 1 of Pan et al., with its five starts."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fracopt.classification.decision import RandomizedClassifier
+from fracopt.classification.inputs import read_sample
+from fracopt.classification.plugin import oracle_of
+from fracopt.classification.problem import as_classifier, smoothed
+from fracopt.classification.sample import Sample, weighting_rules
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import (
+    Array,
+    RandomState,
+    check_affordable,
+    check_choice,
+    check_count,
+    check_positive,
+    generator,
+)
+from fracopt.core.biconcave import Biconcave
+from fracopt.core.convert import identity
+from fracopt.core.mixture import Mixture
+from fracopt.core.objective import Composite, Curvature
+from fracopt.core.ratios import SumOfRatios
+from fracopt.core.result import Result
+from fracopt.metrics.coordinates import check_cell_classes
+from fracopt.metrics.forms import Form
+from fracopt.metrics.metric import MetricLike, as_metric, bind
+from fracopt.solvers.alternating import alternate, benson_form
+from fracopt.solvers.denominators import positive_denominators
+from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Ending, Search
+from fracopt.solvers.steps import STEPS, Variant
+
+N_RANDOM_STARTS = 3
+#: An expected confusion matrix has no sampling error, so it is smoothed like this many rows.
+POPULATION_SIZE = 1e8
+
+
+def beam_f(
+    y: Any,
+    proba: Any,
+    metric: MetricLike = "macro_f1",
+    *,
+    classes: ArrayLike | None = None,
+    sample_weight: Any = None,
+    regularization: float = 0.0,
+    variant: Variant = "vanilla",
+    tol: float = 1e-6,
+    max_iter: int = 50,
+    random_state: RandomState = 0,
+    callback: Callback | None = None,
+) -> Result[RandomizedClassifier]:
+    """Run the paper's Algorithm 1, and return its randomized classifier.
+
+    It alternates between Benson's u and Frank-Wolfe steps over the plug-in oracle, from five
+    starts: argmax, the balanced rule and three random rules. The best run is kept. Nothing is
+    proven about it. For everyday use prefer `tune`, which is faster and corrects miscalibration.
+
+    Parameters
+    ----------
+    y, proba, classes, sample_weight
+        As for `tune`.
+    metric
+        Any sum of ratios.
+    regularization
+        The paper's lambda: subtracts ``lambda / 2 * ||C||^2`` while solving. It needs all n * n
+        cells, which is slower.
+    variant
+        The Frank-Wolfe step, as for `frank_wolfe`.
+    tol
+        A start ends when its gap, or its gain from one update of u, is below this.
+    max_iter
+        The limit on updates of u per start.
+    random_state
+        Seeds the random starts.
+    callback
+        As for `alternating_maximization`. Steps show the smoothed value, and their points are in
+        the oracle's 2n coordinates unless the metric or the regularizer needs all cells.
+
+    Returns
+    -------
+    Result
+        ``x`` is the classifier's expected confusion matrix, and ``value`` the metric of that
+        matrix. ``mixture.predict(proba)`` applies the classifier.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> y, proba = fo.datasets.make_probabilities(2000, random_state=0)
+    >>> r = fo.beam_f(y, proba)
+    >>> r.value > fo.Metric("macro_f1").score(y, proba.argmax(axis=1))
+    True
+    >>> r.mixture.predict(proba, random_state=0).shape
+    (2000,)
+    """
+    if regularization != 0:
+        check_positive("regularization", regularization)
+    check_choice("variant", variant, STEPS)
+    check_count("max_iter", max_iter)
+    metric, rng = as_metric(metric), generator(random_state)
+    sample = read_sample(y, proba, classes, sample_weight)
+    check_cell_classes(len(sample.classes))
+    form = bind(metric, sample.supports, sample.classes.tolist())
+    cells = form.needs_cells or regularization > 0
+    if not isinstance(form.objective(cells), SumOfRatios):
+        raise ValueError(f"beam_f needs a sum of ratios, and {metric!r} is not one. Use tune.")
+    f = smoothed(form, cells, POPULATION_SIZE if y is None else sample.size)
+    absent = sample.supports == 0
+    oracle = oracle_of(sample, absent if absent.any() and y is not None and not cells else None)
+
+    def from_five_starts(search: Search) -> Ending:
+        starts = _add_starts(search, sample, cells, rng)
+        benson = _lifted(f if metric.greater_is_better else -f, search)
+        if regularization:
+            benson = _RegularizedForm(benson, regularization)
+            search.objective = _Regularized(search.objective, regularization)
+        ending, highest = OUT_OF_ITERATIONS, -math.inf
+        for number, atom in enumerate(starts):
+            latest = alternate(
+                search, benson, search.pool.atom(atom), variant, max_iter, number, tol
+            )
+            if search.value > highest:
+                ending, highest = latest, search.value
+        return ending
+
+    sense: Any = "max" if metric.greater_is_better else "min"
+    search = Search(f, oracle, tol=tol, callback=callback, sense=sense)
+    return _in_matrices(search.run("beam_f", from_five_starts), sample, form)
+
+
+def _add_starts(search: Search, sample: Sample, cells: bool, rng: np.random.Generator) -> list[int]:
+    n = len(sample.classes)
+    balanced = 1 / np.where(sample.supports > 0, sample.supports, 1.0)
+    gains = np.vstack([np.ones(n), balanced, rng.exponential(size=(N_RANDOM_STARTS, n))])
+    rules = weighting_rules(gains / gains.max(axis=1, keepdims=True), cells)
+    search.n_direct_calls += len(rules)
+    pairs = zip(sample.count(rules), rules, strict=True)
+    return [search.pool.add(point, sample.decision(rule)) for point, rule in pairs]
+
+
+def _lifted(f: SumOfRatios, search: Search) -> Biconcave:
+    """Return Benson's form, with a shift only if some numerator can be negative."""
+    signed = f.numerators.scaled(np.sign(f.weights))
+    if signed.matrix.min() >= 0 and signed.offset.min() >= 0:
+        return Biconcave(f)
+    return benson_form(*positive_denominators(f, search.pool), search.pool)
+
+
+def _in_matrices(
+    result: Result[Mixture], sample: Sample, form: Form
+) -> Result[RandomizedClassifier]:
+    mixture, n = result.mixture, len(sample.classes)
+    if mixture.points.ndim == 2:
+        check_affordable("The classifier's confusion matrices", len(mixture) * n * n, "Use tune.")
+        mixture = replace(mixture, points=sample.confusions(list(mixture.witnesses)))
+    value = float(form.values(mixture.point.ravel(), cells=True))
+    return as_classifier(replace(result, x=mixture.point, value=value, mixture=mixture))
+
+
+class _Regularized(Composite):
+    """``inner(x) - strength / 2 * ||x||^2``."""
+
+    def __init__(self, inner: Composite, strength: float) -> None:
+        self.inner, self.strength, self._split = inner, strength, len(inner.terms)
+        self.terms = Affine.stack([inner.terms, identity(inner.shape)])
+
+    @property
+    def curvature(self) -> Curvature:
+        return "concave" if self.inner.curvature in ("linear", "concave") else "unknown"
+
+    def outer(self, outcomes: Array) -> Array:
+        inner, x = np.split(outcomes, [self._split], axis=-1)
+        return np.asarray(self.inner.outer(inner) - self.strength / 2 * (x * x).sum(axis=-1))
+
+    def outer_gradient(self, outcomes: Array) -> Array:
+        inner, x = np.split(outcomes, [self._split], axis=-1)
+        return np.concatenate([self.inner.outer_gradient(inner), -self.strength * x], axis=-1)
+
+
+class _RegularizedForm(Biconcave):
+    def __init__(self, form: Biconcave, strength: float) -> None:
+        super().__init__(form.f, shift=form.shift)
+        self.strength = strength
+
+    def concave(self, u: ArrayLike) -> Composite:
+        return _Regularized(super().concave(u), self.strength)

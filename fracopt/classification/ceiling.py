@@ -1,0 +1,73 @@
+"""A proven limit on what any decision rule can score with a model's probabilities."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fracopt.classification.inputs import read_sample
+from fracopt.classification.plugin import oracle_of
+from fracopt.classification.problem import as_classifier
+from fracopt.classification.decision import RandomizedClassifier
+from fracopt.core.result import Result
+from fracopt.metrics.labels import brief
+from fracopt.metrics.metric import MetricLike, as_metric, bind
+from fracopt.solvers.dispatch import maximize, minimize
+
+
+def ceiling(
+    proba: Any,
+    metric: MetricLike = "macro_f1",
+    *,
+    classes: ArrayLike | None = None,
+    sample_weight: Any = None,
+    tol: float = 1e-3,
+    time_limit: float | None = 60.0,
+    progress: bool = False,
+) -> Result[RandomizedClassifier]:
+    """Bound the score that any decision rule can reach, if the probabilities are right.
+
+    No labels are used: the score is that of the confusion matrix which `proba` itself expects.
+    For a miscalibrated model the number bounds nothing on real labels.
+
+    Parameters
+    ----------
+    proba, metric, classes, sample_weight
+        As for `tune`.
+    tol
+        The gap between ``bound`` and ``value`` at which the proof is done.
+    time_limit
+        In seconds. At the limit the bound is looser, and still holds.
+    progress
+        Show a progress bar.
+
+    Returns
+    -------
+    Result
+        ``bound`` is the ceiling (for a loss, the floor), if the probabilities are right.
+        ``mixture`` is a classifier whose expected score is ``value``.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> r = fo.ceiling([[0.9, 0.1], [0.7, 0.3], [0.4, 0.6]])
+    >>> round(r.bound, 2)  # if these probabilities are right
+    0.7
+    """
+    metric = as_metric(metric)
+    sample = read_sample(None, proba, classes, sample_weight)
+    if not sample.supports.all():
+        raise ValueError(
+            f"proba is zero throughout for the classes {brief(sample.classes[sample.supports == 0])}"
+            ". Drop their columns."
+        )
+    form = bind(metric, sample.supports, sample.classes.tolist())
+    solve = maximize if metric.greater_is_better else minimize
+    result = solve(
+        form.objective(form.needs_cells),
+        oracle_of(sample),
+        certify=True,
+        tol=tol,
+        time_limit=time_limit,
+        progress=progress,
+    )
+    return as_classifier(result)

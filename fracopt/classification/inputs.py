@@ -1,0 +1,196 @@
+"""Check labels, probabilities and weights, and match the labels to the columns."""
+
+import operator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fracopt.classification import kernels
+from fracopt.classification.blocks import aligned, fold, in_memory, is_dask, map_rows
+from fracopt.classification.probabilities import (
+    Floats,
+    as_block,
+    as_table,
+    column_names,
+    n_columns,
+    reject_row,
+    sum_tolerance,
+    working_dtype,
+)
+from fracopt.classification.sample import Sample
+from fracopt.core.arrays import Array, read_only
+from fracopt.metrics.labels import (
+    Labels,
+    brief,
+    check_same_length,
+    checked_weights,
+    class_array,
+    encode,
+    in_order,
+    label_array,
+    label_masses,
+)
+
+#: Without labels the rows define the distribution, so they are rescaled if they are further than
+#: this from summing to 1.
+EXACT_SUM = 1e-12
+
+
+def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
+    """Return the checked data. The inputs are never modified, and one on disk is never copied."""
+    table = as_table(proba)
+    labels = y if y is None or _is_dask_vector("y", y) else label_array("y", y)
+    weights = sample_weight
+    if weights is not None and not _is_dask_vector("sample_weight", weights):
+        weights = np.atleast_1d(weights)
+    lengths = {"y": labels, "proba": table, "sample_weight": weights}
+    check_same_length(**{name: len(array) for name, array in lengths.items() if array is not None})
+
+    precision = "float64" if y is None else np.dtype(working_dtype(table)).name
+    is_score = table.ndim == 1
+    if in_memory(table):
+        table = as_block(table, precision)
+    fold(partial(_check_rows, precision, is_score), operator.or_, table)
+    total, size = float(len(table)), float(len(table))
+    if weights is not None:
+        total, size = _weigh(weights)
+        weights = weights.astype(np.float64, copy=False) if in_memory(weights) else weights
+
+    n = n_columns(table)
+    given = None if classes is None else class_array("classes", classes)
+    if given is not None and len(given) != n:
+        raise ValueError(f"classes names {len(given)} classes, but proba has {n} columns.")
+    names = column_names(proba) if np.ndim(proba) == 2 and not is_score else None
+    if labels is None:
+        order = given if given is not None else label_array("classes", names or np.arange(n))
+        sample = Sample(
+            table,
+            None,
+            aligned(weights, table),
+            read_only(order),
+            np.zeros(n),
+            total,
+            size,
+            precision,
+        )
+        return _with_expected_supports(sample)
+
+    masses = fold(_masses, _add_masses, labels, aligned(weights, labels))
+    order = _match_columns(masses, labels.dtype, given, names, n)
+    listed = order.tolist()
+    if not masses.keys() <= set(listed):
+        fold(partial(_reject_unknown, listed), operator.or_, labels)
+    supports = np.array([masses.get(label, 0.0) for label in listed]) / total
+    if np.count_nonzero(supports) < 2:
+        raise ValueError(
+            f"y has only one class, {listed[int(supports.argmax())]!r}"
+            f"{'' if weights is None else ', with positive weight'}. Tuning needs at least two."
+        )
+    # Beside data on disk, the codes are the only thing that grows with the rows: keep them small.
+    dtype = np.int32 if in_memory(table) else np.min_scalar_type(n)
+    numbered = labels.dtype.kind in "biu" and listed == list(range(n))
+    codes = map_rows(_same if numbered else partial(_encode, listed), labels, dtype)
+    codes, weights = aligned(codes, table), aligned(weights, table)
+    return Sample(table, codes, weights, read_only(order), supports, total, size, precision)
+
+
+def column_masses(block: Floats, codes: Any, weights: Any) -> Array:
+    """Return the sum of each column of a block, by the rows' weights."""
+    if weights is not None:
+        return np.asarray(np.einsum("i,ij->j", weights, block), dtype=np.float64)
+    # NumPy sums long rows many times faster than short ones, so join the rows in groups.
+    n = block.shape[1]
+    group = max(1, 256 // n)
+    whole = len(block) // group * group
+    joined = block[:whole].reshape(-1, group * n).sum(axis=0, dtype=np.float64)
+    return np.asarray(joined.reshape(group, n).sum(axis=0) + block[whole:].sum(axis=0))
+
+
+def _is_dask_vector(name: str, vector: Any) -> bool:
+    if is_dask(vector) and (vector.ndim != 1 or np.isnan(vector.shape[0])):
+        raise ValueError(f"{name} must be a vector of known length, not of shape {vector.shape}.")
+    return is_dask(vector)
+
+
+def _check_rows(precision: str, is_score: bool, first_row: int, rows: Any) -> bool:
+    block = as_block(rows, precision)
+    row = kernels.first_bad_row(block, sum_tolerance(block.shape[1]))
+    if row >= 0:
+        reject_row(first_row + row, block[row], is_score)
+    return True
+
+
+def _weigh(weights: Any) -> tuple[float, float]:
+    """Return the total weight, and the number of rows that the weighted data is worth."""
+    total, squares, fractional = fold(_weight_sums, operator.add, weights)
+    if total == 0:
+        raise ValueError("sample_weight is zero for every row.")
+    if not 0 < squares < np.inf:
+        raise ValueError("sample_weight is too large or too small to square. Rescale it.")
+    # Integer weights are repeated rows. Others have no unit, and get Kish's effective size.
+    return float(total), float(total / squares * total if fractional else total)
+
+
+def _weight_sums(first_row: int, rows: Any) -> Array:
+    weights = checked_weights(rows, first_row)
+    squares = np.einsum("i,i", weights, weights)
+    return np.array([weights.sum(), squares, (weights != np.floor(weights)).any()])
+
+
+def _masses(first_row: int, labels: Labels, weights: Any) -> dict[Any, float]:
+    return label_masses("y", labels, weights, first_row)
+
+
+def _add_masses(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float]:
+    return first | {label: first.get(label, 0.0) + mass for label, mass in second.items()}
+
+
+def _match_columns(
+    found: dict[Any, float], dtype: Any, given: Labels | None, names: list[Any] | None, n: int
+) -> Labels:
+    """Return the label of each column."""
+    if given is not None:
+        return given
+    if names is not None and found.keys() <= set(names):
+        return class_array("The columns of proba", names)
+    labels = in_order("y", found)
+    if len(labels) == n:
+        return np.array(labels, dtype=dtype)
+    if len(labels) == 1:
+        raise ValueError(f"y has only one class, {labels[0]!r}. Tuning needs at least two.")
+    if dtype.kind in "iu" and labels[0] == 0 and labels[-1] < n:
+        return np.arange(n)
+    raise ValueError(
+        f"y has {len(labels)} classes ({brief(labels)}), but proba describes {n}. "
+        "Name the class of each column with classes=, such as the model's classes_."
+    )
+
+
+def _reject_unknown(classes: list[Any], first_row: int, labels: Labels) -> bool:
+    unknown = np.flatnonzero(encode(labels, classes) < 0)
+    if unknown.size:
+        raise ValueError(
+            f"y has the label {brief(labels[unknown[:1]])} at row {first_row + unknown[0]}, which "
+            f"is outside the classes {brief(classes)}."
+        )
+    return True
+
+
+def _same(first_row: int, labels: Labels) -> Labels:
+    return labels
+
+
+def _encode(classes: list[Any], first_row: int, labels: Labels) -> Labels:
+    return encode(labels, classes)
+
+
+def _with_expected_supports(sample: Sample) -> Sample:
+    if sample.fold(_has_inexact_sums, operator.or_):
+        sample = sample.recalibrated(read_only(np.ones(len(sample.classes))))
+    return replace(sample, supports=sample.fold(column_masses) / sample.total)
+
+
+def _has_inexact_sums(block: Floats, codes: Any, weights: Any) -> bool:
+    return kernels.first_bad_row(block, EXACT_SUM) >= 0

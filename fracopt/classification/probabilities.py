@@ -1,0 +1,104 @@
+"""Read a table of class probabilities, and explain what is wrong with a bad one. NumPy only."""
+
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.classification.blocks import is_dask
+from fracopt.core.arrays import is_sparse
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+
+
+def as_table(proba: Any) -> Any:
+    """Return `proba` as a NumPy or Dask array of one or two dimensions, without copying it."""
+    if is_sparse(proba):
+        raise TypeError("proba must be dense. Convert it with .toarray().")
+    if is_dask(proba):
+        if np.isnan(proba.shape).any():
+            raise ValueError("proba has chunks of unknown size. Call compute_chunk_sizes() first.")
+        table = proba.rechunk({1: -1}) if proba.ndim == 2 else proba
+    else:
+        try:
+            table = np.asarray(proba)
+            if table.dtype == object:  # pandas' nullable columns
+                table = np.asarray(_without_na(proba), dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"proba must be a rectangular array of numbers: {error}") from None
+    if table.dtype.kind not in "biuf":
+        raise ValueError(
+            f"proba must hold real numbers, not {table.dtype}. Are y and proba swapped?"
+        )
+    if table.ndim not in (1, 2):
+        raise ValueError(f"proba must have one row per sample, but has shape {table.shape}.")
+    return table[:, 0] if table.shape[1:] == (1,) else table
+
+
+def n_columns(table: Any) -> int:
+    """Return the number of classes; a vector is the score of the second of two."""
+    return int(table.shape[1]) if table.ndim == 2 else 2
+
+
+def column_names(proba: Any) -> list[Any] | None:
+    """Return a data frame's column names, unless they are just its default numbering."""
+    columns = getattr(proba, "columns", None)
+    return None if columns is None or type(columns).__name__ == "RangeIndex" else list(columns)
+
+
+def working_dtype(table: Any) -> type[np.floating[Any]]:
+    """Return the precision in which rules are evaluated on this table."""
+    return np.float32 if table.dtype.kind == "f" and table.dtype.itemsize <= 4 else np.float64
+
+
+def as_block(rows: Any, dtype: Any) -> Floats:
+    """Return some rows as a contiguous matrix, copying only if they are not one already."""
+    block = np.ascontiguousarray(rows, dtype=dtype)
+    return np.column_stack([1 - block, block]) if block.ndim == 1 else block
+
+
+def sum_tolerance(n_classes: int) -> float:
+    """Return how far from 1 a row may sum: as far as rounding to two decimals can take it."""
+    return min(0.005 * n_classes, 0.9) + 1e-6
+
+
+def check_block(first_row: int, block: Floats, is_score: bool) -> None:
+    """Raise for the first row that is no probability distribution."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = np.einsum("ij->i", block)
+    good = np.abs(sums - 1) <= sum_tolerance(block.shape[1])
+    if not (good.all() and block.min(initial=0.0) >= 0):
+        row = int((good & (block >= 0).all(axis=1)).argmin())
+        reject_row(first_row + row, block[row], is_score)
+
+
+def reject_row(row: int, values: Floats, is_score: bool) -> NoReturn:
+    """Raise an error that says what is wrong with a row, and how to mend it."""
+    if np.isnan(values).any():
+        raise ValueError(f"proba has a NaN at row {row}.")
+    if is_score:
+        fault = "an infinity" if np.isinf(values[1]) else f"the score {values[1]:g}"
+        raise ValueError(
+            f"proba has {fault} at row {row}, but a 1-D score must be a probability: not negative "
+            "and at most 1. Convert logits with scipy.special.expit, log-probabilities with "
+            "numpy.exp."
+        )
+    if values.max() <= 0 and abs(np.exp(values).sum() - 1) <= sum_tolerance(len(values)):
+        raise ValueError(
+            f"proba has negative entries at row {row}, and seems to hold log-probabilities. "
+            "Convert them with numpy.exp(proba)."
+        )
+    if np.isinf(values).any():
+        raise ValueError(f"proba has an infinity at row {row}.")
+    logits = "If these are logits, convert them with scipy.special.softmax(proba, axis=1)."
+    if values.min() < 0:
+        raise ValueError(f"proba has a negative entry, {values.min():g}, at row {row}. {logits}")
+    raise ValueError(
+        f"proba sums to {values.sum():g} at row {row}, not to 1. {logits} If they are separate "
+        "scores per class, divide each row by its sum."
+    )
+
+
+def _without_na(proba: Any) -> Any:
+    is_pandas = hasattr(proba, "iloc")
+    return proba.to_numpy(dtype=np.float64, na_value=np.nan) if is_pandas else proba

@@ -1,0 +1,149 @@
+"""Checked tuning data, and the counts that decision rules score on it.
+
+A batch of S rules is an array of shape (S, R, n). Its last row holds the offsets. Above that stand
+the gains: one row for compact rules, or n rows for matrix rules.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fracopt.classification import kernels
+from fracopt.classification.blocks import fold, in_memory, map_rows
+from fracopt.classification.decision import PIECE_CELLS, Decision, first_best
+from fracopt.classification.probabilities import Floats, as_block
+from fracopt.core.arrays import Array, read_only
+from fracopt.core.compiled import compiled
+from fracopt.metrics.coordinates import check_cell_classes
+from fracopt.metrics.labels import Labels
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Probabilities with their labels and weights, wherever they are stored."""
+
+    proba: Any
+    codes: Any  # each row's true column, or None for the confusion that `proba` itself expects
+    weights: Any
+    classes: Labels
+    supports: Array  # each class's share
+    total: float  # the sum of the weights
+    size: float  # the number of independent rows that the data is worth
+    precision: str
+    class_weights: Array | None = None  # a recalibration that every rule applies first
+    applied: bool = False  # whether `proba` already holds the recalibrated values
+
+    def fold(self, function: Callable[..., T], merge: Callable[[T, T], T] = operator.add) -> T:
+        """Merge ``function(probabilities, codes, weights)`` over all blocks."""
+        pending = None if self.applied else self.class_weights
+        visit = partial(_visit, function, self.precision, pending)
+        return fold(visit, merge, self.proba, self.codes, self.weights)
+
+    def recalibrated(self, class_weights: Array) -> Sample:
+        """Return the sample with reweighted probabilities: stored if it is in memory."""
+        if not in_memory(self.proba):
+            return replace(self, class_weights=class_weights)
+        prepare = partial(_prepare, self.precision, class_weights)
+        proba = map_rows(
+            lambda _, rows: prepare(rows), self.proba, self.precision, len(self.classes)
+        )
+        return replace(self, proba=proba, class_weights=class_weights, applied=True)
+
+    def count(self, rules: Array) -> Array:
+        """Return each rule's point in one pass: compact coordinates, or cells for matrix rules."""
+        return (
+            self.fold(partial(_count if rules.shape[1] == 2 else _count_cells, rules)) / self.total
+        )
+
+    def confusions(self, decisions: list[Decision]) -> Array:
+        """Return the whole confusion matrix of each of this sample's decisions."""
+        n = len(self.classes)
+        check_cell_classes(n)
+        unweighted = [replace(decision, class_weights=None) for decision in decisions]
+        return self.fold(partial(_confusions, unweighted)).reshape(-1, n, n) / self.total
+
+    def decision(self, rule: Array) -> Decision:
+        """Return the public form of one rule."""
+        rule = read_only(rule.copy())
+        gains = rule[0] if len(rule) == 2 else rule[:-1]
+        return Decision(self.classes, gains, rule[-1], self.class_weights, self.precision)
+
+
+def rule_of(decision: Decision) -> Array:
+    """Undo `Sample.decision`."""
+    return np.vstack([decision.gains, decision.offsets])
+
+
+def weighting_rules(gains: Array, cells: bool) -> Array:
+    """Return the rules ``argmax gains * p``, one for each row of `gains`."""
+    count, n = gains.shape
+    rules = np.zeros((count, n + 1 if cells else 2, n))
+    rules[:, np.arange(n) if cells else 0, np.arange(n)] = gains
+    return rules
+
+
+def _prepare(precision: str, class_weights: Array | None, rows: Any) -> Floats:
+    block = as_block(rows, precision)
+    return block if class_weights is None else _reweight(block, class_weights.astype(block.dtype))
+
+
+def _visit(
+    function: Callable[..., T],
+    precision: str,
+    class_weights: Array | None,
+    first_row: int,
+    rows: Any,
+    codes: Any,
+    weights: Any,
+) -> T:
+    return function(_prepare(precision, class_weights, rows), codes, weights)
+
+
+def _count(rules: Array, block: Floats, codes: Any, weights: Any) -> Array:
+    if codes is None:
+        return kernels.count_expected(block, weights, rules[:, 0], rules[:, 1])
+    return kernels.count(block, codes, weights, rules[:, 0], rules[:, 1])
+
+
+def _count_cells(rules: Array, block: Floats, codes: Any, weights: Any) -> Array:
+    rows = max(PIECE_CELLS // block.shape[1], block.shape[1])
+    pieces = [block[start : start + rows] for start in range(0, len(block), rows)]
+    counts = []
+    for rule in rules:
+        columns = np.concatenate([first_best(piece @ rule[:-1] + rule[-1]) for piece in pieces])
+        counts.append(_tally_cells(columns, block, codes, weights))
+    return np.array(counts)
+
+
+def _confusions(decisions: list[Decision], block: Floats, codes: Any, weights: Any) -> Array:
+    return np.array([_tally_cells(d._columns(block), block, codes, weights) for d in decisions])
+
+
+def _tally_cells(columns: Any, block: Floats, codes: Any, weights: Any) -> Array:
+    n = block.shape[1]
+    if codes is not None:
+        cells = np.bincount(codes.astype(np.intp) * n + columns, weights, minlength=n * n)
+        return cells.astype(np.float64)
+    masses = block.T if weights is None else block.T * weights
+    return np.concatenate([np.bincount(columns, mass, minlength=n) for mass in masses])
+
+
+@compiled
+def _reweight(block: Floats, class_weights: Floats) -> Floats:
+    """The compiled twin of `decision.reweight`, equal to it bit for bit."""
+    weighted = np.empty(block.shape, dtype=block.dtype)
+    for i in range(block.shape[0]):
+        total = block[i, 0] * class_weights[0]
+        for j in range(1, block.shape[1]):
+            total += block[i, j] * class_weights[j]
+        for j in range(block.shape[1]):
+            weighted[i, j] = block[i, j] * class_weights[j] / total
+    return weighted
