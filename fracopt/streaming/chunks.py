@@ -15,8 +15,8 @@ MAX_MAGNITUDE = 1e140
 def checked_features(X: Matrix) -> Matrix:
     """Return X, with sorted and distinct columns in each row if it is CSR. X is never changed."""
     if is_sparse(X):
-        malformed, canonical = _inspect(view(X.indices), view(X.indptr), len(X.data), X.shape[1])
-        if malformed or len(X.indptr) != X.shape[0] + 1:
+        malformed, canonical = _inspect(view(X.indices), view(X.indptr), len(X.data), X.shape)
+        if malformed:
             raise ValueError("X is a malformed CSR matrix: its indices point outside its shape.")
         if not canonical:
             X = type(X)((X.data, X.indices, X.indptr), shape=X.shape, copy=True)
@@ -83,16 +83,27 @@ def _count_unusable(values: Any) -> int:
 
 
 @compiled
-def _inspect(indices: Any, indptr: Any, n_values: int, width: int) -> tuple[bool, bool]:
+def _inspect(indices: Any, indptr: Any, n_values: int, shape: Any) -> tuple[bool, bool]:
     """Tell whether any index is out of bounds, and whether each row's columns increase."""
-    malformed, canonical = False, True
-    for row in range(len(indptr) - 1):
-        start, stop = indptr[row], indptr[row + 1]
-        if not 0 <= start <= stop <= min(n_values, len(indices)):
+    if len(indptr) != shape[0] + 1 or indptr[0] != 0:
+        return True, False
+    end = indptr[-1]
+    if end > min(n_values, len(indices)):
+        return True, False
+    for row in range(shape[0]):
+        if indptr[row] > indptr[row + 1]:
             return True, False
-        previous = -1
-        for column in indices[start:stop]:
-            malformed |= (column < 0) | (column >= width)
-            canonical &= column > previous
-            previous = column
-    return malformed, canonical
+    if end == 0:
+        return False, True
+    # One flat loop vectorizes; the falls from one row to the next are discounted afterwards.
+    low = high = indices[0]
+    falls = 0
+    earlier, later = indices[: end - 1], indices[1:end]
+    for k in range(len(later)):
+        low, high = min(low, later[k]), max(high, later[k])
+        falls += later[k] <= earlier[k]
+    for row in range(1, len(indptr) - 1):
+        start = indptr[row]
+        if 0 < start < indptr[row + 1]:
+            falls -= indices[start] <= indices[start - 1]
+    return low < 0 or high >= shape[1], falls == 0

@@ -116,7 +116,7 @@ class Goal:
                 "classifiers, so it has no maximum to learn. Add a positive constant to it."
             )
         ratio = Ratio(*(np.array([c[0], c[1] - c[0], c[2] - c[0]]) for c in (a, b)))
-        # The slopes have these signs. They are affine, so three corners cover all that beats chance.
+        # These have the slopes' signs. They are affine, so three corners cover all above chance.
         slopes = np.outer(b[1:], ratio.a[1:]) - np.outer(a[1:], ratio.b[1:])
         noise = ROUNDING * np.abs(a).max() * b.max()
         if slopes.min() < -noise or slopes.max() <= noise:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from fracopt.core.arrays import Array, Matrix, dense, is_sparse
-from fracopt.streaming.kernels import COMMON
+from fracopt.streaming.kernels import COMMON, MIN_MAGNITUDE
 
 #: Rounds of the method of multipliers, and L-BFGS iterations in each. They bound the cost on
 #: ill-conditioned data; any model is feasible, and its level is measured, not assumed.
@@ -21,8 +21,8 @@ class Standardized:
     def __init__(self, X: Matrix) -> None:
         n, self.n_features = X.shape
         nonzeros = np.asarray((X != 0).sum(axis=0)).ravel()
-        common = np.flatnonzero(nonzeros >= COMMON * n)
-        rare = np.flatnonzero((nonzeros < COMMON * n) & (nonzeros > 0))
+        common = np.flatnonzero(COMMON * nonzeros >= n)
+        rare = np.flatnonzero((COMMON * nonzeros < n) & (nonzeros > 0))
         self.columns = np.concatenate([common, rare])
         X = X.tocsc() if is_sparse(X) else X
 
@@ -32,10 +32,11 @@ class Standardized:
         mean = block.mean(axis=0)
         block -= mean
         rest = sparse.csr_array(X[:, rare], dtype=np.float64)
-        squares = np.einsum("ij,ij->j", block, block) / n, (rest**2).sum(axis=0) / nonzeros[rare]
-        spread = np.sqrt(np.concatenate(squares))
+        largest = np.zeros(len(rare))
+        np.maximum.at(largest, rest.indices, np.abs(rest.data))
+        spread = np.concatenate([np.sqrt(np.einsum("ij,ij->j", block, block) / n), largest])
         self.centre = first + mean
-        self.scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        self.scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread >= MIN_MAGNITUDE)
         self.block, self.rest, self.rest_transposed = block, rest, rest.T
 
     def times(self, w: Array) -> Array:
@@ -75,7 +76,7 @@ class HingeSolver:
             ).x
             _, self.slopes, self.push = self._multipliers(self.model)
             w, bias = self._project(self.model[:-1]), float(self.model[-1])
-            loss = costs @ np.maximum(self._shortfalls(w, bias), 0)
+            loss = float(costs @ np.maximum(self._shortfalls(w, bias), 0))
             if abs(previous - loss) < TOLERANCE:
                 break
             previous = loss

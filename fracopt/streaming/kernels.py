@@ -10,9 +10,8 @@ keep the cost of a point proportional to its nonzeros:
 - The weighted sum of all past ``w`` is ``lag + carry * weight``, so a step changes the average
   only where it changes ``weight``.
 
-Dense and CSR rows go through the same operations in the same order, apart from adding exact
-zeros, and all that outlives a point is in the state. So neither the format nor the chunking
-changes a bit of the model.
+Dense and CSR rows go through the same operations in the same order, and all that outlives a point
+is in the state. So neither the format nor the chunking changes a bit of the model.
 """
 
 import math
@@ -25,17 +24,28 @@ from numba.extending import intrinsic
 
 from fracopt.core.compiled import compiled
 
-#: One feature: eight numbers, which fill one cache line.
+#: One feature. A wide table is read at the speed of memory, so it is kept to half a cache line.
 FEATURE = np.dtype(
     [
         ("weight", "f8"),
         ("lag", "f8"),
-        ("centre", "f8"),
         ("scale", "f8"),
-        ("nonzeros", "f8"),
+        ("nonzeros", "u4"),  # the count stops at MAX_NONZEROS
+        ("slot", "u4"),  # 1 + its place among the centred features, or 0
+    ]
+)
+
+#: What a centred feature needs besides.
+CENTRED = np.dtype(
+    [
+        ("column", "u8"),
+        ("value", "f8"),  # in the point at hand
+        ("centre", "f8"),
+        ("count", "f8"),
         ("total", "f8"),  # the sum of x - centre
         ("energy", "f8"),  # the sum of (x - centre)^2
         ("limit", "f8"),  # the energy beyond which centre and scale are estimated again
+        ("largest", "f8"),
     ]
 )
 
@@ -71,11 +81,17 @@ STATE = np.dtype(
 #: The dual sets. With FIXED, the weights on the recalls are left to the caller.
 FIXED, MIN, H_MEAN, Q_MEAN, G_MEAN = range(5)
 
-#: A feature is centred if it is nonzero this often. The centred features then number at most 8
-#: times the mean row's nonzeros.
-COMMON = 0.125
-#: Centre and scale are estimated again when the energy has grown by this factor.
-ENERGY_GROWTH = 2.0
+#: A feature is centred once it is nonzero in one point of COMMON, until it is in fewer than one of
+#: RARE. So the centred features number at most RARE times the mean row's nonzeros.
+COMMON, RARE = 5, 8
+#: What was seen of a feature before it is centred is known roughly, and counts as this many points.
+PRIOR_POINTS = 16
+#: A scale is estimated again when the energy, or a rare feature's size, has grown by this factor.
+GROWTH = 2.0
+#: The most that 32 bits hold. It shows a feature to be common in streams of up to 3e10 points.
+MAX_NONZEROS = 2**32 - 1
+#: Smaller values count as 0, since their squares would underflow.
+MIN_MAGNITUDE = 1e-140
 #: A new scale preserves the model, unless that multiplies a weight by more than this: then the
 #: old scale was wrong, and so is the weight learned under it.
 MAX_WEIGHT_GROWTH = 2.0
@@ -96,7 +112,7 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        flags = [ir.IntType(32)(flag) for flag in (1, 3, 1)]  # to write, to keep, as data
+        flags = [ir.IntType(32)(flag) for flag in (0, 2, 1)]  # to read, into level 2, as data
         kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, *flags])
@@ -104,57 +120,93 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-@compiled
-def learn_dense(
+@compiled(error_model="numpy")
+def learn(
     X: Any, labels: Any, rows: Any, features: Any, centred: Any, states: Any, columns: Any, z: Any
 ) -> None:
-    """Learn from the given rows in turn. `columns` and `z` are room for one row."""
-    size = X.shape[1]
-    for k in range(size):
-        columns[k] = k
-    for row in rows:
-        for k in range(size):
-            z[k] = X[row, k]
-        _learn_point(columns, z, size, labels[row], features, centred, states[0])
+    """Learn from the given rows in turn. `columns` and `z` are room for one standardized row.
 
-
-@compiled
-def learn_sparse(
-    X: Any, labels: Any, rows: Any, features: Any, centred: Any, states: Any, columns: Any, z: Any
-) -> None:
-    """Do the same for the data, indices and row pointers of a canonical CSR matrix."""
+    X is the data, indices and row pointers of a canonical CSR matrix, or else a flat dense matrix
+    and two empty arrays.
+    """
     data, indices, indptr = X
     state = states[0]
+    is_dense = len(indptr) == 0
     for position, row in enumerate(rows):
-        if position + 1 < len(rows):  # a wide table is not in the cache; fetch it meanwhile
-            following = rows[position + 1]
-            for entry in range(indptr[following], indptr[following + 1]):
-                _prefetch(features, np.int64(indices[entry]))
-        # A centred feature is not 0 where it is absent, so merge those into the row.
-        size = merged = 0
-        n_centred = state.n_centred
-        for entry in range(indptr[row], indptr[row + 1]):
-            column = indices[entry]
-            while merged < n_centred and centred[merged] <= column:
-                columns[size], z[size] = centred[merged], 0.0
-                size += centred[merged] < column
-                merged += 1
-            columns[size], z[size] = column, data[entry]
+        label = labels[row]
+        state.counts[label] += 1
+        seen = state.counts[0] + state.counts[1]
+        if is_dense:
+            start, count, upcoming, ahead = row * len(features), len(features), 0, 0
+        else:
+            following = rows[min(position + 1, len(rows) - 1)]
+            start, count = indptr[row], indptr[row + 1] - indptr[row]
+            upcoming, ahead = indptr[following], indptr[following + 1] - indptr[following]
+        for k in range(count, ahead):
+            _prefetch(features, _index(indices[upcoming + k]))
+
+        size = 0
+        current = lagging = length = 0.0
+        for k in range(count):
+            if k < ahead:  # spread among the arithmetic, since a burst of fetches stalls it
+                _prefetch(features, _index(indices[_index(upcoming + k)]))
+            x = np.float64(data[_index(start + k)])
+            if abs(x) < MIN_MAGNITUDE:
+                continue
+            column = _index(k if is_dense else indices[_index(start + k)])
+            feature = features[column]
+            feature.nonzeros += feature.nonzeros < MAX_NONZEROS
+            if feature.slot == 0 and COMMON * feature.nonzeros >= seen:
+                _start_centring(column, feature, centred[state.n_centred], state, seen)
+            if feature.slot:
+                centred[_index(feature.slot - 1)].value = x
+                continue
+            # Dividing a rare feature by its standard deviation would magnify it, and invite
+            # overfitting. It is divided by about its largest size.
+            if feature.scale == 0:
+                feature.scale = 1 / abs(x)
+            elif abs(x) * feature.scale > GROWTH:
+                _rescale(feature, state, abs(x), 0.0)
+            value = x * feature.scale
+            columns[_index(size)], z[_index(size)] = column, value
             size += 1
-        for rest in range(merged, n_centred):
-            columns[size], z[size] = centred[rest], 0.0
-            size += 1
-        _learn_point(columns, z, size, labels[row], features, centred, state)
+            current += feature.weight * value
+            lagging += feature.lag * value
+            length += value * value
+        sums = current, lagging, length
+        _learn_point(columns, z, size, sums, label, features, centred, state)
 
 
 @compiled(error_model="numpy")
 def _learn_point(
-    columns: Any, z: Any, size: int, label: int, features: Any, centred: Any, state: Any
+    columns: Any, z: Any, size: int, sums: Any, label: int, features: Any, centred: Any, state: Any
 ) -> None:
-    """Standardize one point in place, score it, and only then learn from it."""
-    state.counts[label] += 1
+    """Add the centred features to a point's rare ones, score it, and only then learn from it.
+
+    `sums` are ``weight . z``, ``lag . z`` and ``z . z`` over the `size` features so far.
+    """
+    current, lagging, length = sums
     seen = state.counts[0] + state.counts[1]
-    current, lagging, length = _standardize(columns, z, size, seen, features, centred, state)
+    for slot in range(state.n_centred - 1, -1, -1):  # backwards, as the last fills any gap
+        entry = centred[_index(slot)]
+        feature = features[entry.column]
+        x, entry.value = entry.value, 0.0
+        deviation = x - entry.centre
+        entry.count += 1
+        entry.total += deviation
+        entry.energy += deviation * deviation
+        entry.largest = max(entry.largest, abs(x))
+        if RARE * feature.nonzeros < seen and x == 0:
+            _stop_centring(slot, features, centred, state)
+            continue
+        if entry.energy > entry.limit:
+            _restandardize(feature, entry, state)
+        value = (x - entry.centre) * feature.scale
+        columns[_index(size)], z[_index(size)] = entry.column, value
+        size += 1
+        current += feature.weight * value
+        lagging += feature.lag * value
+        length += value * value
     if state.counts[1 - label] == 0:
         return  # one class alone says nothing about where the other lies
 
@@ -201,63 +253,58 @@ def _learn_point(
     state.bias_sum += t * state.bias
 
 
-@compiled(inline="always")
-def _standardize(
-    columns: Any, z: Any, size: int, seen: int, features: Any, centred: Any, state: Any
-) -> tuple[float, float, float]:
-    """Add a point to the statistics, and return ``weight . z``, ``lag . z`` and ``z . z``."""
-    current = lagging = length = 0.0
-    regroup = False
-    for k in range(size):
-        feature = features[columns[k]]
-        x = z[k]
-        deviation = x - feature.centre
-        feature.nonzeros += x != 0
-        feature.total += deviation
-        feature.energy += deviation * deviation
-        if feature.energy > feature.limit:
-            regroup |= _restandardize(feature, state, seen)
-            deviation = x - feature.centre
-        value = deviation * feature.scale
-        z[k] = value
-        current += feature.weight * value
-        lagging += feature.lag * value
-        length += value * value
-    if regroup:
-        state.n_centred = 0
-        for k in range(size):
-            if features[columns[k]].centre != 0:
-                centred[state.n_centred] = columns[k]
-                state.n_centred += 1
-    return current, lagging, length
+@compiled
+def _index(position: Any) -> Any:
+    """Make an index unsigned, which spares numba its test for negative ones."""
+    return np.uint64(position)
 
 
 @compiled(error_model="numpy")
-def _restandardize(feature: Any, state: Any, seen: int) -> bool:
-    """Estimate a feature's centre and scale again; tell if it began or ceased to be centred."""
-    was_centred = feature.centre != 0
-    common = feature.nonzeros >= COMMON * seen
-    centre = feature.centre + feature.total / seen if common else 0.0
-    shift = centre - feature.centre
-    feature.energy = max(feature.energy + shift * (seen * shift - 2 * feature.total), 0.0)
-    feature.total -= seen * shift
-    feature.limit = ENERGY_GROWTH * feature.energy
-    # Dividing a rare feature by its standard deviation would magnify it, and invite overfitting.
-    spread = math.sqrt(feature.energy / (seen if common else feature.nonzeros))
-    scale = 1 / spread if spread > 0 else 0.0
+def _start_centring(column: int, feature: Any, entry: Any, state: Any, seen: int) -> None:
+    state.n_centred += 1
+    feature.slot = state.n_centred
+    entry.column = column
+    entry.centre = entry.total = entry.limit = 0.0
+    entry.count = min(seen - 1, PRIOR_POINTS)
+    entry.largest = 1 / feature.scale if feature.scale > 0 else 0.0
+    entry.energy = entry.count * (feature.nonzeros - 1) / seen * entry.largest**2
 
+
+@compiled
+def _stop_centring(slot: int, features: Any, centred: Any, state: Any) -> None:
+    entry = centred[slot]
+    feature = features[entry.column]
+    _rescale(feature, state, entry.largest, -entry.centre)
+    state.n_centred -= 1
+    features[centred[state.n_centred].column].slot = slot + 1
+    feature.slot = 0
+    centred[slot] = centred[state.n_centred]
+
+
+@compiled(error_model="numpy")
+def _restandardize(feature: Any, entry: Any, state: Any) -> None:
+    """Move a centred feature to its present mean and standard deviation."""
+    centre = entry.centre + entry.total / entry.count
+    shift = centre - entry.centre
+    entry.energy = max(entry.energy + shift * (entry.count * shift - 2 * entry.total), 0.0)
+    entry.total -= entry.count * shift
+    entry.centre, entry.limit = centre, GROWTH * entry.energy
+    _rescale(feature, state, math.sqrt(entry.energy / entry.count), shift)
+
+
+@compiled(error_model="numpy")
+def _rescale(feature: Any, state: Any, spread: float, shift: float) -> None:
+    """Give a feature the scale ``1 / spread``, and make up for that and for its centre's shift."""
     growth = min(feature.scale * spread, MAX_WEIGHT_GROWTH)
     before = state.shrink * feature.weight
+    state.squared_norm = max(state.squared_norm + before * before * (growth * growth - 1), 0.0)
+    feature.scale = 1 / spread if spread > 0 else 0.0
     feature.weight *= growth
     feature.lag *= growth
-    state.squared_norm = max(state.squared_norm + before * before * (growth * growth - 1), 0.0)
-    if shift != 0:
-        state.bias += shift * scale * state.shrink * feature.weight
-        lost = shift * scale * (feature.lag + state.carry * feature.weight)
-        state.bias_sum += lost
-        state.origin += lost / max(state.mass, 1.0)
-    feature.centre, feature.scale = centre, scale
-    return bool(was_centred != (centre != 0))
+    state.bias += shift * feature.scale * state.shrink * feature.weight
+    lost = shift * feature.scale * (feature.lag + state.carry * feature.weight)
+    state.bias_sum += lost
+    state.origin += lost / max(state.mass, 1.0)
 
 
 @compiled

@@ -31,7 +31,7 @@ from fracopt.streaming.goals import Goal
 from fracopt.streaming.stream import Stream
 
 #: More passes overfit, and make the outcomes that steer the learner look better than they are.
-DEFAULT_PASSES = 8
+DEFAULT_PASSES = 5
 #: A small set gets more passes, so that the duals or levels settle; a huge one gets fewer.
 MIN_STEPS, MAX_STEPS = 5_000, 2_000_000
 #: On a stream the decaying steps regularize, and this radius is only a safeguard.
@@ -55,6 +55,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     n_passes: int | None
     surrogate: bool
     random_state: RandomState
+    _model: Any  # a Stream, or the BatchModel that stands in for one
 
     _HISTORY: ClassVar[np.dtype[Any]]
     _BASE_STEP: ClassVar[float]
@@ -173,8 +174,8 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _take_all(self, X: Matrix, y: ArrayLike) -> tuple[Matrix, Any]:
@@ -195,7 +196,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.classes_: Labels = known_classes(known, targets, classes)
         if self.classes_ is not known and len(self.classes_) == 2:
             self._goal = Goal.of(self.metric, self.classes_.tolist(), self.pos_label)
-            self._duals = self._dual_set(self._goal)
+            self._dual_kind = self._dual_set(self._goal)
         return X, encode(targets, self.classes_.tolist())
 
     def _check_parameters(self, fresh: bool) -> None:
@@ -217,7 +218,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _learn(self, X: Matrix, labels: Any, rows: Any) -> None:
         stream = self._model
         state = stream.state
-        if stream.steps == 0:
+        if stream.steps == 0:  # until the second class comes, the loop only gathers statistics
             first = state["counts"].argmax() if stream.seen else labels[rows[0]]
             differs = labels[rows] != first
             waiting = int(differs.argmax()) if differs.any() else len(rows)
@@ -225,7 +226,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             rows = rows[waiting:]
             if len(rows) == 0:
                 return
-            state["dual_set"], state["surrogate"] = self._duals, self.surrogate
+            state["dual_set"], state["surrogate"] = self._dual_kind, self.surrogate
             stream.checkpoint = self._checkpoint(stream, self._goal)
         state["step_size"] = self._BASE_STEP * self.step_size
         state["radius"] = self.radius or STREAM_RADIUS
@@ -246,8 +247,6 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             edges = kernels.bin_edges()
             cut = best_cut(self._goal, stream.supports, state["histogram"], edges, cut)[0]
         return float(stream.intercept_at(cut))
-
-    _model: Any  # a Stream, or the BatchModel that stands in for one
 
 
 def check_flag(name: str, value: object) -> None:

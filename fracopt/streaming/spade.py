@@ -34,7 +34,7 @@ class SPADE(StreamLearner):
         A bound on the norm of the weights of the standardized features, 100 by default. Values
         from 1 to 10 regularize.
     n_passes
-        The passes that `fit` makes. By default 8, but enough for 5,000 steps, and no more than
+        The passes that `fit` makes. By default 5, but enough for 5,000 steps, and no more than
         are needed for 2,000,000.
     surrogate
         If False, the duals follow the 0-1 outcomes, and the intercept is placed where the metric

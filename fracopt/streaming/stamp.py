@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
@@ -48,7 +47,7 @@ class STAMP(StreamLearner):
         A bound on the norm of the weights of the standardized features: by default 100, or 3 in
         the batch form. Values from 1 to 10 regularize.
     n_passes
-        The passes that `fit` makes. By default 8, but enough for 5,000 steps, and no more than
+        The passes that `fit` makes. By default 5, but enough for 5,000 steps, and no more than
         are needed for 2,000,000.
     surrogate
         If False, levels come from the 0-1 outcomes, and the intercept is placed where the metric

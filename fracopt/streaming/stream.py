@@ -11,13 +11,15 @@ from fracopt.streaming.chunks import view
 #: Checkpoints grow geometrically, by 10% at least, so 2^63 points would not fill this many.
 MAX_CHECKPOINTS = 512
 
+_NONE = np.zeros(0, dtype=np.int32)  # CSR's usual index type, so that both share compiled code
+
 
 class Stream:
     """The state of the compiled loop, and the averaged model that it stands for."""
 
     def __init__(self, n_features: int, history: np.dtype[Any]) -> None:
         self.features = _aligned_table(n_features)
-        self.centred = np.zeros(n_features, dtype=np.uint32)
+        self.centred = np.zeros(n_features, dtype=kernels.CENTRED)  # only its head is ever touched
         self.states = np.zeros(1, dtype=kernels.STATE)
         self.state["shrink"], self.state["duals"] = 1.0, 0.5
         self.records = np.zeros(MAX_CHECKPOINTS, dtype=history)
@@ -25,13 +27,17 @@ class Stream:
         self.checkpoint = 0  # the number of steps at which the learner next has a say
         self.intercept: float | None = None  # found on demand, and forgotten at the next point
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"centred": self.centred[: self.state["n_centred"]]}
+
     def __setstate__(self, saved: dict[str, Any]) -> None:
         # Unpickled arrays may be unaligned, or read-only maps of a file.
         vars(self).update(saved)
         self.features = _aligned_table(len(saved["features"]))
         self.features[:] = saved["features"]
-        for name in ("centred", "states", "records"):
-            setattr(self, name, np.array(saved[name]))
+        self.centred = np.zeros(len(self.features), dtype=kernels.CENTRED)
+        self.centred[: len(saved["centred"])] = saved["centred"]
+        self.states, self.records = np.array(saved["states"]), np.array(saved["records"])
 
     @property
     def state(self) -> Any:
@@ -63,11 +69,9 @@ class Stream:
         self.intercept = None
         width = len(self.features)
         room = np.empty(width, dtype=np.uint32), np.empty(width)  # untouched pages cost nothing
-        rest = labels, rows, self.features, self.centred, self.states, *room
-        if is_sparse(X):
-            kernels.learn_sparse((view(X.data), view(X.indices), view(X.indptr)), *rest)
-        else:
-            kernels.learn_dense(view(X), *rest)
+        parts = (X.data, X.indices, X.indptr) if is_sparse(X) else (X.ravel(), _NONE, _NONE)
+        state = self.features, self.centred, self.states
+        kernels.learn(tuple(map(view, parts)), labels, rows, *state, *room)
 
     def weights(self, columns: Any = slice(None)) -> Array:
         """Return the averaged weights of some columns, in the units of X."""
@@ -82,7 +86,7 @@ class Stream:
     def intercept_at(self, cut: float) -> float:
         """Return the intercept, in the units of X, that parts the classes at `cut`."""
         centred = self.centred[: self.state["n_centred"]]
-        offset = np.sum(self.weights(centred) * self.features["centre"][centred])
+        offset = np.sum(self.weights(centred["column"]) * centred["centre"])
         return float(self.state["origin"] - cut - offset)
 
 

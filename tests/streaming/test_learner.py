@@ -1,0 +1,247 @@
+"""What both learners promise."""
+
+import pickle
+import tracemalloc
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn import datasets
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, recall_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fracopt as fo
+from tests.streaming.helpers import blobs, patchy, same_model
+
+both = pytest.mark.parametrize("cls", [fo.SPADE, fo.STAMP])
+
+
+def score(cls, y, predicted):
+    if cls is fo.STAMP:
+        return f1_score(y, predicted)
+    return recall_score(y, predicted, average=None).min()
+
+
+@parametrize_with_checks([fo.SPADE(), fo.STAMP(), fo.STAMP(batch=True)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@both
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(cuts=st.sets(st.integers(1, 799), max_size=8), radius=st.sampled_from([0.01, None]))
+def test_chunks_formats_and_pickling_change_no_bit(cls, cuts, radius):
+    X, y = patchy(800)
+    learner = cls(radius=radius)
+    for k, rows in enumerate(np.split(np.arange(800), sorted(cuts))):
+        learner.partial_fit(sparse.csr_array(X[rows]) if k % 2 else X[rows], y[rows]).predict(X)
+        learner = pickle.loads(pickle.dumps(learner))
+    assert same_model(learner, cls(radius=radius).partial_fit(X, y))
+
+
+@both
+def test_a_learner_resumes_from_a_read_only_map(cls, tmp_path):
+    X, y = patchy(600)
+    joblib.dump(cls().partial_fit(X[:300], y[:300]), tmp_path / "learner")
+    resumed = joblib.load(tmp_path / "learner", mmap_mode="r").partial_fit(X[300:], y[300:])
+    assert same_model(resumed, cls().partial_fit(X, y))
+
+
+@both
+@pytest.mark.parametrize("first", ["no", "yes, longer"])
+@pytest.mark.parametrize("classes", [None, ["yes, longer", "no"]])
+def test_a_stream_may_begin_with_one_class(cls, first, classes):
+    X, y = blobs(500)
+    y = np.where(y, "yes, longer", "no")
+    y[:30] = first
+    learner = cls().partial_fit(X[:10], [first] * 10, classes=classes)
+    learner.partial_fit(X[10:30], y[10:30])
+    assert set(learner.predict(X)) == {first}
+    for row in range(30, 60):
+        assert np.isfinite(learner.partial_fit(X[[row]], y[[row]]).intercept_)
+    assert same_model(learner.partial_fit(X[60:], y[60:]), cls().partial_fit(X, y))
+
+
+def with_entry(X, value):
+    X = X.copy()
+    X[7, 2] = value
+    return X
+
+
+def out_of_bounds(X):
+    X = sparse.csr_array(X)
+    X.indices[-1] = 99
+    return X
+
+
+@both
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda X, y: (with_entry(X, np.nan), y), "nan at row 7, column 2"),
+        (lambda X, y: (sparse.csr_array(with_entry(X, np.inf)), y), "inf at row 7, column 2"),
+        (lambda X, y: (with_entry(X, 1e200), y), "magnitude above"),
+        (lambda X, y: (out_of_bounds(X), y), "malformed"),
+        (lambda X, y: (X[:, :3], y), "3 features"),
+        (lambda X, y: (X, y[1:]), "inconsistent numbers"),
+        (lambda X, y: (X[:0], y[:0]), "0 sample"),
+        (lambda X, y: (X, np.where(np.arange(50) == 9, 2, y)), "label 2 at row 9"),
+        (lambda X, y: (X, np.where(y, np.nan, 0)), "NaN"),
+        (lambda X, y: (X, y, [0, 2]), "stream so far"),
+        (lambda X, y: (X, y, [0, 1, 2]), "two labels"),
+    ],
+)
+def test_a_bad_chunk_is_refused_with_the_model_unchanged(cls, spoil, message):
+    X, y = blobs(50)
+    learner = cls().partial_fit(X, y.astype(int))
+    before = pickle.dumps(learner)
+    with pytest.raises(ValueError, match=message):
+        learner.partial_fit(*spoil(X, y.astype(int)))
+    assert pickle.dumps(learner) == before
+
+
+@both
+def test_a_refused_start_or_refit_leaves_no_trace(cls):
+    X, y = blobs(50)
+    learner = cls()
+    with pytest.raises(ValueError, match="Only binary"):
+        learner.partial_fit(X, np.arange(50) % 3)
+    assert vars(learner) == vars(cls())
+    with pytest.raises(NotFittedError):
+        learner.predict(X)
+    before = pickle.dumps(learner.fit(X, y))
+    with pytest.raises(ValueError, match="only one class"):
+        learner.fit(X[:, :2], np.zeros(50))
+    assert pickle.dumps(learner) == before
+
+
+@both
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"step_size": 0},
+        {"radius": np.nan},
+        {"n_passes": 1.5},
+        {"surrogate": "yes"},
+        {"pos_label": "absent"},
+        {"metric": "f2"},
+        {"random_state": -1},
+    ],
+)
+def test_a_bad_parameter_is_named(cls, bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        cls(**bad).fit(*blobs(50))
+
+
+def test_the_metric_cannot_change_within_a_stream_but_the_step_can():
+    X, y = blobs(50)
+    learner = fo.STAMP().fit(X, y).set_params(step_size=0.5).partial_fit(X, y)
+    with pytest.raises(ValueError, match="metric has changed"):
+        learner.set_params(metric="jaccard").partial_fit(X, y)
+
+
+@both
+def test_unsorted_and_repeated_entries_are_summed_without_touching_the_input(cls):
+    X, y = blobs(100)
+    columns = np.tile([3, 1, 0, 2, 1], 100)
+    data = (X * [1, 0.5, 1, 1])[:, [3, 1, 0, 2, 1]].ravel()
+    messy = sparse.csr_array((data.copy(), columns.copy(), np.arange(101) * 5), shape=X.shape)
+    assert same_model(cls().fit(messy, y), cls().fit(X, y))
+    assert np.array_equal(messy.indices, columns)
+    assert np.array_equal(messy.data, data)
+
+
+@both
+def test_float32_is_read_in_place(cls):
+    X, y = blobs(5000, width=200)
+    X = X.astype(np.float32)
+    expected = cls().partial_fit(X.astype(np.float64), y)
+    cls().partial_fit(X[:50], y[:50]).predict(X[:50])  # compiling takes memory of its own
+    tracemalloc.start()
+    learner = cls().partial_fit(X, y)
+    learner.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
+    assert same_model(learner, expected)
+
+
+@both
+def test_memory_does_not_grow_with_the_stream(cls):
+    short, long = (cls().partial_fit(*blobs(n)) for n in (1000, 200_000))
+    assert len(pickle.dumps(long)) <= len(pickle.dumps(short)) + 8  # wider integers
+    assert long.n_seen_ == 200_000
+    assert (np.diff(long.history_["n_seen"]) > 0).all()
+
+
+@both
+@pytest.mark.parametrize(
+    ("factor", "shift"),
+    [(1e-6, 0), (1e6, 0), ([1e-100, 1, 1e3, 1e100], 0), (1, 1e9), (1e-3, [5, -1e3, 0, 1])],
+)
+def test_units_and_origins_of_the_features_do_not_matter(cls, factor, shift):
+    X, y = blobs(3000)
+    moved = X * factor + shift
+    assert np.mean(cls().fit(moved, y).predict(moved) == cls().fit(X, y).predict(X)) > 0.995
+
+
+@both
+def test_scores_are_linear_in_every_format(cls):
+    X, y = patchy(500)
+    learner = cls().fit(X, y)
+    expected = X @ learner.coef_[0] + learner.intercept_[0]
+    assert learner.decision_function(X) == pytest.approx(expected)
+    assert learner.decision_function(sparse.coo_array(X)) == pytest.approx(expected)
+    assert learner.decision_function(sparse.csr_matrix(X[:2])) == pytest.approx(expected[:2])
+    assert learner.decision_function(sparse.csr_array((2, 30))) == pytest.approx(
+        [learner.intercept_[0]] * 2
+    )
+
+
+@both
+def test_data_frames_keep_their_names(cls):
+    X, y = blobs(200)
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    learner = cls().partial_fit(frame, pd.Series(np.where(y, "b", "a"), dtype="category"))
+    assert set(learner.predict(frame)) == {"a", "b"}
+    with pytest.raises(ValueError, match="feature names"):
+        learner.partial_fit(frame[list("badc")], np.where(y, "b", "a"))
+
+
+@both
+@pytest.mark.parametrize(
+    ("load", "label"),
+    [(datasets.load_breast_cancer, 0), (datasets.load_wine, 1), (datasets.load_digits, 8)],
+)
+def test_defaults_suit_small_unscaled_data(cls, load, label):
+    X, y = load(return_X_y=True)
+    y = y == label
+    peer = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+    own, other = (score(cls, y, cross_val_predict(model, X, y)) for model in (cls(), peer))
+    assert own > other - 0.04
+
+
+@both
+def test_one_pass_nears_the_best_classifier_of_a_very_rare_class(cls):
+    X, y = blobs(200_000, share=0.002, gap=1.5)
+    X_test, y_test = blobs(200_000, share=0.002, gap=1.5, seed=1)
+    total = X_test.sum(axis=1)  # the likelihood ratio is a function of this
+    best = max(score(cls, y_test, total > cut) for cut in (2.9, 3, 3.1, 6, 6.5, 7))
+    assert score(cls, y_test, cls().partial_fit(X, y).predict(X_test)) > best - 0.04
+
+
+@both
+def test_features_without_information_give_a_finite_model(cls):
+    y = blobs(200)[1]
+    learner = cls().fit(np.tile([0.0, 0.1, 1e-200], (200, 1)), y)
+    assert not learner.coef_.any()
+    assert np.isfinite(learner.intercept_).all()
