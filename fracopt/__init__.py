@@ -11,14 +11,89 @@ __version__ = "0.1.0"
 
 logging.getLogger("fracopt").addHandler(logging.NullHandler())
 
+if TYPE_CHECKING:
+    from fracopt import datasets
+    from fracopt import plot as plot
+    from fracopt.classification.beam import beam_f
+    from fracopt.classification.ceiling import ceiling
+    from fracopt.classification.estimator import MetricTunedClassifier
+    from fracopt.classification.plugin import PluginOracle
+    from fracopt.classification.requirements import UnmetConstraintsError
+    from fracopt.classification.rule import Rule
+    from fracopt.classification.tuning import tune
+    from fracopt.core.biconcave import Biconcave
+    from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetError
+    from fracopt.core.mixture import Mixture
+    from fracopt.core.objective import Objective
+    from fracopt.core.oracle import LinearMaxOracle, OracleAnswer
+    from fracopt.core.ratios import SumOfRatios
+    from fracopt.core.result import Iterate, Result, Status
+    from fracopt.metrics.constraints import at_least, at_most
+    from fracopt.metrics.metric import Metric
+    from fracopt.sets.cvxpy_set import CvxpySet
+    from fracopt.sets.hull import ConvexHull, Simplex
+    from fracopt.sets.polytope import Polytope
+    from fracopt.solvers.alternating import alternating_maximization
+    from fracopt.solvers.branch_and_bound import branch_and_bound
+    from fracopt.solvers.dinkelbach import dinkelbach
+    from fracopt.solvers.dispatch import maximize, minimize
+    from fracopt.solvers.frank_wolfe import frank_wolfe
+    from fracopt.streaming.spade import SPADE
+    from fracopt.streaming.stamp import STAMP
+    from fracopt.validation import references
+    from fracopt.validation.discrete import DiscreteDistribution
+    from fracopt.validation.report import validate
+
+# `plot` is left out: it needs matplotlib, which is optional.
+__all__ = [
+    "SPADE",
+    "STAMP",
+    "Biconcave",
+    "ConvexHull",
+    "CvxpySet",
+    "DenominatorError",
+    "DiscreteDistribution",
+    "EmptySetError",
+    "Iterate",
+    "LinearMaxOracle",
+    "Metric",
+    "MetricTunedClassifier",
+    "Mixture",
+    "Objective",
+    "OracleAnswer",
+    "PluginOracle",
+    "Polytope",
+    "Result",
+    "Rule",
+    "Simplex",
+    "Status",
+    "SumOfRatios",
+    "UnboundedSetError",
+    "UnmetConstraintsError",
+    "alternating_maximization",
+    "at_least",
+    "at_most",
+    "beam_f",
+    "branch_and_bound",
+    "ceiling",
+    "datasets",
+    "dinkelbach",
+    "frank_wolfe",
+    "maximize",
+    "minimize",
+    "references",
+    "tune",
+    "validate",
+]
+
 _EXPORTS = {
     "classification.beam": ["beam_f"],
+    "classification.ceiling": ["ceiling"],
     "classification.estimator": ["MetricTunedClassifier"],
     "classification.plugin": ["PluginOracle"],
     "classification.requirements": ["UnmetConstraintsError"],
     "classification.rule": ["Rule"],
     "classification.tuning": ["tune"],
-    "classification.ceiling": ["ceiling"],
     "core.biconcave": ["Biconcave"],
     "core.errors": ["DenominatorError", "EmptySetError", "UnboundedSetError"],
     "core.mixture": ["Mixture"],

@@ -10,6 +10,9 @@ from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.core.mixture import Mixture
 
+#: How the message of a result begins after Ctrl-C.
+INTERRUPTED = "Interrupted; this is the best point so far."
+
 
 class Status(enum.Enum):
     """How a solve ended.

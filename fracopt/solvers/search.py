@@ -15,7 +15,7 @@ from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite, flat_point
 from fracopt.core.oracle import Oracle
 from fracopt.core.progress import progress_bar
-from fracopt.core.result import Iterate, Result, Status
+from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
 from fracopt.solvers.pool import Pool
 
 logger = logging.getLogger("fracopt")
@@ -127,7 +127,7 @@ class Search:
         except KeyboardInterrupt:
             if self.weights is None:
                 raise
-            ending = Ending(Status.LIMIT_REACHED, "Interrupted; this is the best point so far.")
+            ending = Ending(Status.LIMIT_REACHED, INTERRUPTED)
         result = self._result(solver, ending)
         logger.info("%r", result)
         return result

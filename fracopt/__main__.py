@@ -1,0 +1,43 @@
+"""``python -m fracopt``: the BEAM-F paper's three-Gaussian experiment."""
+
+import argparse
+
+import numpy as np
+
+import fracopt as fo
+
+
+def main() -> None:
+    """Train a logistic regression, tune it for macro-F, and print test figures."""
+    parser = argparse.ArgumentParser(prog="python -m fracopt", description=main.__doc__)
+    parser.add_argument("--version", action="version", version=f"fracopt {fo.__version__}")
+    parser.parse_args()
+
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import precision_recall_fscore_support
+
+    X, y = fo.datasets.make_three_gaussians(20_000, separation=0.7)
+    train, test = slice(14_000), slice(14_000, None)
+    print("Three overlapping Gaussians with 5%, 10% and 85% of the rows; class 1 lies in between.")
+    print("Logistic regression on 14,000 rows, scored on 6,000 others.\n", flush=True)
+
+    model = fo.MetricTunedClassifier(LogisticRegression()).fit(X[train], y[train])
+    proba = model.estimator_.predict_proba(X[test])
+    paper = fo.beam_f(y[train], model.estimator_.predict_proba(X[train]))
+    predictions = {
+        "before: argmax": proba.argmax(axis=1),
+        "after: beam_f": paper.mixture.predict(proba, random_state=0),
+        "after: tune": model.predict(X[test]),
+    }
+    print(f"{'':16}{'macro-F':>8}{'class':>7}{'precision':>11}{'recall':>8}{'F':>7}")
+    for name, predicted in predictions.items():
+        precision, recall, f, _ = precision_recall_fscore_support(
+            y[test], predicted, zero_division=0
+        )
+        for label in range(3):
+            head = f"{name:16}{np.mean(f):8.3f}" if label == 0 else ""
+            print(f"{head:24}{label:7}{precision[label]:11.3f}{recall[label]:8.3f}{f[label]:7.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Class probabilities from any scikit-learn classifier, for rows that it was not trained on."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from sklearn.base import clone
+from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from fracopt.core.arrays import Array, is_sparse
+from fracopt.metrics.labels import Labels, encode
+
+Rows = NDArray[np.intp]
+
+#: The range of the fitted scale of decision scores, in units of their largest spread. The top
+#: keeps every probability distinguishable from 0 and 1, so that no order between rows is lost.
+SCALE_RANGE = (0.5, 30.0)
+
+
+def splits(cv: Any, X: Any, y: Labels, groups: Any) -> list[tuple[Rows, Rows]]:
+    """Return the folds. A class with fewer rows than folds is simply absent from some."""
+    if isinstance(cv, Integral):
+        if int(cv) < 2:
+            raise ValueError(f"cv must be at least 2, a splitter or 'prefit', not {cv}.")
+        largest = int(np.unique(y, return_counts=True)[1].max())
+        if largest < 2:
+            raise ValueError("Every class has only 1 sample, so no row can be held out for tuning.")
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
+        cv = min(int(cv), largest)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class", UserWarning)
+        return list(check_cv(cv, y, classifier=True).split(X, y, groups))
+
+
+def fitted(estimator: Any, X: Any, y: Labels, weights: Array | None) -> Any:
+    """Return a fitted clone, with the sample weights if it takes them."""
+    name = weight_parameter(estimator)
+    return clone(estimator).fit(X, y, **({name: weights} if name and weights is not None else {}))
+
+
+def weight_parameter(estimator: Any) -> str | None:
+    """Return the name under which an estimator's `fit` takes sample weights, if it does."""
+    if isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        inner = weight_parameter(last)
+        return inner and f"{step}__{inner}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+
+
+def fold_outputs(
+    estimator: Any,
+    X: Any,
+    y: Labels,
+    weights: Array | None,
+    classes: Labels,
+    train: Rows,
+    test: Rows,
+) -> Array:
+    """Fit on one fold, and return the model's outputs for its held-out rows."""
+    seen = np.unique(y[train])
+    if len(seen) == 1:  # most classifiers refuse to learn from one class
+        absent = 0.0 if hasattr(estimator, "predict_proba") else -np.inf
+        return np.tile(np.where(classes == seen[0], 1.0, absent), (len(test), 1))
+    columns = train if estimator.__sklearn_tags__().input_tags.pairwise else None
+    fold_weights = None if weights is None else weights[train]
+    model = fitted(estimator, _take(X, train, columns), y[train], fold_weights)
+    return outputs(model, _take(X, test, columns), classes)
+
+
+def outputs(model: Any, X: Any, classes: Labels) -> Array:
+    """Return probabilities, or decision scores if there are none, with a column per class."""
+    gives_proba = hasattr(model, "predict_proba")
+    values = np.asarray(model.predict_proba(X) if gives_proba else model.decision_function(X))
+    if values.ndim == 1:
+        values = np.column_stack([np.zeros_like(values), values])
+    settings = model.get_params().items() if not gives_proba and values.shape[1] > 2 else ()
+    pairwise = any(key.endswith("decision_function_shape") and v == "ovo" for key, v in settings)
+    if values.shape[1] != len(model.classes_) or pairwise:
+        raise ValueError(
+            "estimator must give one score per class. For an SVC, set decision_function_shape='ovr'."
+        )
+    table = np.full((len(values), len(classes)), 0.0 if gives_proba else -np.inf)
+    table[:, encode(np.asarray(model.classes_), classes.tolist())] = values
+    return table
+
+
+def fit_scale(scores: Array, codes: Any, weights: Array | None) -> float:
+    """Return the factor under which the softmax of decision scores fits the labels best."""
+    known = np.isfinite(scores[np.arange(len(scores)), codes]) & (
+        True if weights is None else weights > 0
+    )
+    scores, codes = scores[known], codes[known]
+    centred = scores - scores.max(axis=1, keepdims=True)
+    spread = -centred[np.isfinite(centred)].min(initial=0.0)
+    if spread == 0:
+        return 1.0
+
+    def loss(scale: float) -> float:
+        logs = log_softmax(scale / spread * centred, axis=1)[np.arange(len(codes)), codes]
+        return -float(np.average(logs, weights=None if weights is None else weights[known]))
+
+    return float(minimize_scalar(loss, bounds=SCALE_RANGE, method="bounded").x / spread)
+
+
+def as_probabilities(values: Array, scale: float | None) -> Array:
+    """Return a model's outputs as probabilities; `scale` is None if they are already."""
+    return values if scale is None else np.asarray(softmax(scale * values, axis=1))
+
+
+def _take(X: Any, rows: Rows, columns: Rows | None) -> Any:
+    if columns is not None:  # a precomputed kernel
+        return (X.tocsr() if is_sparse(X) else np.asarray(X))[np.ix_(rows, columns)]
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return [X[row] for row in rows] if isinstance(X, list | tuple) else X[rows]

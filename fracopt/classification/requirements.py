@@ -1,0 +1,144 @@
+"""Constraints on a classifier: what a rule reaches, and the margin that confidence asks for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from fracopt.classification.problem import GUARD, guarded
+from fracopt.classification.sample import Sample
+from fracopt.core.arrays import Array
+from fracopt.core.constraints import Constraint
+from fracopt.metrics.confusion import Confusion
+from fracopt.metrics.constraints import MetricConstraint
+from fracopt.metrics.forms import Form
+from fracopt.metrics.metric import bind
+
+#: A score this close to its level meets it: 9 hits in 10 must count as 0.9 however it is rounded.
+ROUNDING = 1e-12
+#: Resamples for the standard error of a metric that is not a plain proportion.
+RESAMPLES = 200
+_PROPORTIONS = ("recall", "precision", "predicted_share", "accuracy")
+
+
+class UnmetConstraintsError(ValueError):
+    """No rule was found that meets the constraints.
+
+    Attributes
+    ----------
+    closest
+        For each constraint, as text, the figure that the closest rule reached.
+    randomized_would_do
+        Whether a randomized rule meets them; ``randomized=True`` asks for it.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        closest: dict[str, float] | None = None,
+        randomized_would_do: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.closest, self.randomized_would_do = closest or {}, randomized_would_do
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """A constraint for known classes. `level` includes any margin."""
+
+    stated: MetricConstraint
+    form: Form
+    level: float
+
+    @staticmethod
+    def of(constraint: Constraint, sample: Sample) -> Requirement:
+        assert isinstance(constraint, MetricConstraint)
+        form = bind(constraint.metric, sample.supports, sample.classes.tolist())
+        return Requirement(constraint, form, constraint.level)
+
+    def shortfalls(self, points: Array, cells: bool) -> Array:
+        """Return by how much each point misses the level; 0 if it meets it."""
+        missed = self.stated.sign * (self.level - self.form.values(points, cells))
+        return np.where(missed > ROUNDING, missed, 0.0)
+
+    def for_solver(self, cells: bool, size: float) -> Constraint:
+        level = self.level
+        if self.stated.sign < 0 and self.form.vanishing.any():
+            level -= GUARD * abs(level)  # the guard lowers a ratio by up to this share
+        return Constraint(guarded(self.form, cells, size), self.stated.relation, level)
+
+    def with_margin(
+        self,
+        sample: Sample,
+        compact: Array,
+        confusion: Callable[[], Array],
+        rng: np.random.Generator,
+    ) -> Requirement:
+        """Return the requirement with the margin that a rule with these counts needs."""
+        stated = self.stated
+        if stated.confidence is None:
+            return self
+        z = NormalDist().inv_cdf(stated.confidence)
+        if self.is_proportion:
+            # Wilson's test with a continuity correction, close to the exact binomial one.
+            rows = max(self._trials(sample, compact) * sample.size, 1.0)
+            variance = max(stated.level * (1 - stated.level), 0.0) / rows
+            margin = z * math.sqrt(variance) + 0.5 / rows
+        else:
+            matrix = confusion()
+            resamples = rng.multinomial(
+                round(sample.size), matrix.ravel() / matrix.sum(), RESAMPLES
+            )
+            scores = [
+                stated.metric.score_confusion(counts.reshape(matrix.shape), labels=sample.classes)
+                for counts in resamples
+            ]
+            margin = z * float(np.std(scores))
+        return replace(self, level=stated.level + stated.sign * margin)
+
+    @property
+    def is_proportion(self) -> bool:
+        named = isinstance(self.stated.quantity, str) or isinstance(
+            getattr(self.stated.quantity, "_definition", None), str
+        )
+        return named and self.stated.metric.name in _PROPORTIONS
+
+    def _trials(self, sample: Sample, compact: Array) -> float:
+        """Return the share of all rows among which the proportion is taken."""
+        metric, n = self.stated.metric, len(sample.classes)
+        if metric.name not in ("recall", "precision"):
+            return 1.0
+        column = Confusion(sample.supports, sample.classes.tolist(), metric.pos_label).positive
+        return float(sample.supports[column] if metric.name == "recall" else compact[n + column])
+
+
+def unmet(
+    requirements: list[Requirement], point: Array, cells: bool, mixture_meets: bool, proven: bool
+) -> UnmetConstraintsError:
+    """Return the error for constraints that the closest rule, at `point`, does not meet."""
+    closest = {repr(r.stated): float(r.form.values(point, cells)) for r in requirements}
+    figures = "; ".join(
+        f"{closest[repr(r.stated)]:.4g} for {r.stated!r}"
+        + (f" (with its margin, {r.level:.4g})" if r.level != r.stated.level else "")
+        for r in requirements
+    )
+    if mixture_meets:
+        advice = (
+            "A mixture of rules does meet them, in expectation: pass randomized=True to get it."
+        )
+    elif proven:
+        advice = "No mixture of rules can meet them either. Relax them, or improve the model."
+    else:
+        advice = "Relax them, or improve the model."
+    if any(r.level != r.stated.level for r in requirements):
+        advice += " More rows, or a lower confidence, would shrink the margin."
+    return UnmetConstraintsError(
+        f"No single rule was found that meets the constraints on the tuning data. The closest "
+        f"reached {figures}. {advice}",
+        closest,
+        mixture_meets,
+    )

@@ -1,0 +1,121 @@
+"""Run the solver that suits a goal, and gather the deterministic rules to choose from."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fracopt.classification.ascent import ascend_together
+from fracopt.classification.decision import RandomizedClassifier
+from fracopt.classification.goal import Goal
+from fracopt.classification.plugin import TWO_CLASS_CELLS, PluginOracle, oracle_of
+from fracopt.classification.problem import as_classifier, guarded, smoothed
+from fracopt.classification.refine import refine
+from fracopt.classification.sample import rule_of
+from fracopt.classification.thresholds import Thresholds
+from fracopt.classification.trials import Trials, reweighted
+from fracopt.core.arrays import Array
+from fracopt.core.objective import Custom
+from fracopt.core.ratios import MinOfRatios, SumOfRatios
+from fracopt.core.result import INTERRUPTED, Result, Status
+from fracopt.solvers.dispatch import solve
+from fracopt.solvers.search import Search
+
+#: The first rules are ``argmax p / support ** power``. They do not depend on the order of the
+#: classes, and on held-out data they did as well as the paper's five starts.
+START_POWERS = np.array([0.0, 0.3, 0.7])
+#: A solver of the general kind also gets the balanced rule, which finds every class.
+SEED_POWERS = np.array([0.0, 0.3, 0.7, 1.0])
+#: A last pass tilts the best rule toward, and away from, the rare classes. It mends a systematic
+#: error in the probabilities, and with one free number it cannot overfit much.
+TILT_POWERS = np.array([-0.3, -0.15, 0.15, 0.3])
+#: Limits for the general solvers. On a finite sample more effort only fits the noise.
+N_STARTS, MAX_ITER, HEURISTIC_TOL = 2, 100, 1e-4
+#: Thresholds are scored in batches of this size, or thinned to the second if a Python function
+#: must score each one.
+THRESHOLD_BATCH, MAX_CUSTOM_THRESHOLDS = 2**16, 2**12
+
+Advance = Callable[[str], None]
+
+
+def search_rules(
+    trials: Trials, goal: Goal, rng: np.random.Generator, advance: Advance
+) -> Result[RandomizedClassifier]:
+    """Fill `trials` with candidates, and return the solver's own result, which is a mixture."""
+    sample, f = trials.sample, goal.form.objective(goal.cells)
+    labelled = sample.codes is not None
+    if labelled and len(sample.classes) == 2:
+        oracle = oracle_of(sample)
+        _add_best_threshold(trials, goal, oracle._thresholds)
+        return _solve(trials, goal, oracle, rng, advance)
+    if labelled and isinstance(f, SumOfRatios) and len(f) > 1 and not goal.requirements:
+        trials.favour_rare(START_POWERS)
+        result = ascend_together(
+            trials, smoothed(goal.form, goal.cells, sample.size), goal.sign, advance
+        )
+    else:
+        trials.favour_rare(SEED_POWERS)
+        result = _solve(trials, goal, oracle_of(sample, trials.untuned), rng, advance)
+    if result.message.startswith(INTERRUPTED):
+        return result
+    if goal.requirements or isinstance(f, MinOfRatios):
+        refine(trials, goal, result.x.ravel(), advance)
+    elif labelled:
+        best = trials.rules[goal.best(trials.points)]
+        trials.count(reweighted(best, trials.rarity(TILT_POWERS)))
+    return result
+
+
+def _solve(
+    trials: Trials, goal: Goal, oracle: PluginOracle, rng: np.random.Generator, advance: Advance
+) -> Result[RandomizedClassifier]:
+    """Run the generic solver from the trials so far, and add every rule that it tries."""
+    sample, cells = trials.sample, goal.cells
+    f = guarded(goal.form, cells, sample.size)
+    exact = not oracle.heuristic and f is goal.form.objective(cells)
+    if oracle.heuristic and isinstance(f, SumOfRatios) and len(f) > 1:
+        f = smoothed(goal.form, cells, sample.size)
+    options: dict[str, Any] = {"tol": HEURISTIC_TOL} if oracle.heuristic else {}
+    sense: Any = "max" if goal.sign > 0 else "min"
+    search = Search(f, oracle, sense=sense, callback=lambda step: advance("solving"), **options)
+    pool = search.base
+    for rule, point in zip(trials.rules, trials.points, strict=True):
+        pool.add(point, sample.decision(rule))
+    seeded = len(pool)
+    constraints = [r.for_solver(cells, sample.size) for r in goal.requirements]
+    result = as_classifier(solve(search, constraints, False, N_STARTS, MAX_ITER, rng))
+    if len(pool) > seeded:
+        trials.add(np.array([rule_of(d) for d in pool.witnesses[seeded:]]), pool.points[seeded:])
+    if exact or oracle.heuristic:
+        return result
+    # The bound is one for the guarded metric, which differs slightly from the stated one.
+    status = Status.STATIONARY if result.status is Status.OPTIMAL else result.status
+    message = "A stationary point." if result.status is Status.OPTIMAL else result.message
+    return replace(result, bound=goal.sign * np.inf, status=status, message=message, condition="")
+
+
+def _add_best_threshold(trials: Trials, goal: Goal, table: Thresholds) -> None:
+    """Score every threshold, so that the best single rule for two classes is exact."""
+
+    def points(indices: Any) -> Array:
+        return table.points[indices] @ TWO_CLASS_CELLS if goal.cells else table.points[indices]
+
+    # Among equals, the threshold nearest to 1/2 departs least from the model.
+    order = np.argsort(np.abs(table.cuts - 0.5), kind="stable")
+    forms = [goal.form, *(r.form for r in goal.requirements)]
+    slow = any(isinstance(_innermost(form.objective(goal.cells)), Custom) for form in forms)
+    while slow and len(order) > MAX_CUSTOM_THRESHOLDS:  # zoom in on the best of an even selection
+        order = np.sort(order)
+        stride = -(-len(order) // MAX_CUSTOM_THRESHOLDS)
+        centre = stride * goal.best(points(order[::stride]))
+        reach = min(MAX_CUSTOM_THRESHOLDS // 4 * stride, len(order) // 4)
+        order = order[max(centre - reach, 0) : centre + reach + 1]
+    batches = [order[i : i + THRESHOLD_BATCH] for i in range(0, len(order), THRESHOLD_BATCH)]
+    finalists = np.array([batch[goal.best(points(batch))] for batch in batches])
+    best = finalists[goal.best(points(finalists))]
+    trials.add(table.rule(best)[None], points([best]))
+
+
+def _innermost(objective: Any) -> Any:
+    return getattr(objective, "inner", objective)

@@ -1,0 +1,60 @@
+"""The deterministic rules that a tuning has tried, with what each scored."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.classification.plugin import plug_in, standardized
+from fracopt.classification.sample import Sample, weighting_rules
+from fracopt.core.arrays import Array
+
+
+class Trials:
+    """Counts batches of rules on a sample, one pass per batch, and keeps them all."""
+
+    def __init__(self, sample: Sample, cells: bool, untuned: NDArray[np.bool_] | None) -> None:
+        self.sample, self.cells, self.untuned = sample, cells, untuned
+        self.rules: list[Array] = []
+        self._points: list[Array] = []
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    @property
+    def points(self) -> Array:
+        """One row per rule."""
+        if len(self._points) > 1:
+            self._points = [np.concatenate(self._points)]
+        return self._points[0]
+
+    def add(self, rules: Array, points: Array) -> Array:
+        """Keep rules that are counted already, and return their points."""
+        self._points.append(points)
+        self.rules.extend(rules)
+        return points
+
+    def count(self, rules: Array) -> Array:
+        """Try the given rules, and return their points."""
+        rules = standardized(self.sample, rules, self.untuned)
+        return self.add(rules, self.sample.count(rules))
+
+    def answer(self, directions: Array) -> Array:
+        """Try the plug-in rule of each direction, and return their points."""
+        rules = plug_in(self.sample, directions, self.cells, self.untuned)
+        return self.add(rules, self.sample.count(rules))
+
+    def favour_rare(self, powers: Array) -> Array:
+        """Try ``argmax p / support ** power``: 0 is plain argmax, and 1 the balanced rule."""
+        return self.count(weighting_rules(self.rarity(powers), self.cells))
+
+    def rarity(self, powers: Array) -> Array:
+        """Return ``support ** -power`` for each power; half a row keeps it finite."""
+        return np.asarray((self.sample.supports + 0.5 / self.sample.size) ** -powers[:, None])
+
+
+def reweighted(rule: Array, factors: Array) -> Array:
+    """Return one rule per row of `factors`, in which each class counts that much more."""
+    if len(rule) == 2:
+        return np.asarray(rule * factors[:, None, :])
+    rules = np.repeat(rule[None], len(factors), axis=0)
+    rules[:, :-1] *= factors[:, :, None]
+    return rules

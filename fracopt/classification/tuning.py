@@ -1,0 +1,230 @@
+"""`tune`: the best decision rule for a metric, on any model's probabilities."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fracopt.classification.decision import RandomizedClassifier
+from fracopt.classification.goal import Goal
+from fracopt.classification.inputs import read_sample
+from fracopt.classification.recalibration import recalibrate
+from fracopt.classification.requirements import Requirement, unmet
+from fracopt.classification.rule import Rule
+from fracopt.classification.sample import Sample, weighting_rules
+from fracopt.classification.strategies import search_rules
+from fracopt.classification.trials import Trials
+from fracopt.core.arrays import Array, RandomState, check_affordable, generator, read_only
+from fracopt.core.constraints import Constraint, as_constraints
+from fracopt.core.progress import progress_bar
+from fracopt.core.result import INTERRUPTED, Result, Status
+from fracopt.metrics.coordinates import check_cell_classes, compact_point
+from fracopt.metrics.labels import brief
+from fracopt.metrics.metric import MetricLike, as_metric, bind
+
+logger = logging.getLogger("fracopt")
+
+#: A margin depends on the rule, and the rule on the margin. Two or three rounds usually settle it.
+MAX_MARGIN_ROUNDS = 10
+#: A mixture comes from a linear program, and may miss a level by that program's tolerance.
+MIXTURE_SHORTFALL = 1e-8
+#: About how many rules a search under constraints keeps.
+KEPT_RULES = 3000
+
+
+def tune(
+    y: Any,
+    proba: Any,
+    metric: MetricLike = "macro_f1",
+    classes: ArrayLike | None = None,
+    sample_weight: Any = None,
+    constraints: Sequence[Constraint] = (),
+    random_state: RandomState = 0,
+    *,
+    randomized: bool = False,
+    progress: bool = False,
+) -> Rule:
+    """Find a rule that turns a model's probabilities into the predictions that score best.
+
+    Use probabilities for rows that the model was not trained on; `MetricTunedClassifier` does so
+    for you. Without constraints, the rule never scores below argmax on the tuning data.
+
+    Parameters
+    ----------
+    y
+        Shape (N,): labels of any type. With None, the score is the one that `proba` expects.
+    proba
+        Shape (N, n), or (N,) for the second of two classes. It may be a data frame, memory-mapped,
+        or a Dask array. A model trained with class weights is recalibrated first.
+    metric
+        A name from `Metric.names`, a function of the symbolic confusion matrix, a `SumOfRatios`
+        of n-by-n matrices, or a `Metric`.
+    classes
+        The label of each column, in order. By default a data frame's column names if they are the
+        labels, and otherwise the sorted labels.
+    sample_weight
+        Shape (N,), non-negative. Integer weights act as repeated rows.
+    constraints
+        From `at_least` and `at_most`. The rule's predictions meet them on the tuning data.
+    random_state
+        Seeds the restarts and resampling that some metrics and constraints need.
+    randomized
+        Allow a mixture of rules, which can meet constraints that no single rule meets. Its score
+        and constraints then hold in expectation.
+    progress
+        Show a progress bar.
+
+    Raises
+    ------
+    UnmetConstraintsError
+        If no rule was found that meets the constraints. It gives the closest figures reached.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> y, proba = fo.datasets.make_probabilities(5000)
+    >>> rule = fo.tune(y, proba)
+    >>> rule.score_after > rule.score_before
+    True
+    >>> rule.predict([[0.3, 0.1, 0.6]])
+    array([0])
+    """
+    metric, constraints = as_metric(metric), as_constraints(constraints)
+    rng = generator(random_state)
+    sample = read_sample(y, proba, classes, sample_weight)
+    form = bind(metric, sample.supports, sample.classes.tolist())
+    requirements = [Requirement.of(constraint, sample) for constraint in constraints]
+    cells = form.needs_cells or any(requirement.form.needs_cells for requirement in requirements)
+    goal = Goal(form, 1.0 if metric.greater_is_better else -1.0, requirements, cells)
+    _check_size(goal, len(sample.classes))
+
+    with progress_bar(progress, "tune", "passes") as advance:
+        tuner = _Tuner(sample, goal, randomized, rng, advance)
+        for _ in range(MAX_MARGIN_ROUNDS):
+            classifier, result = tuner.find(goal)
+            needed = replace(goal, requirements=tuner.margins(goal, classifier))
+            if _meets(needed, classifier):
+                break
+            pairs = zip(goal.requirements, needed.requirements, strict=True)
+            stricter = [max(pair, key=lambda r: r.stated.sign * r.level) for pair in pairs]
+            goal = replace(goal, requirements=stricter)
+        else:
+            raise unmet(needed.requirements, _flat_point(classifier), cells, False, False)
+    if result.message.startswith(INTERRUPTED):
+        warnings.warn("Tuning was interrupted. This is the best rule so far.", stacklevel=2)
+
+    points = np.array([_flat_point(tuner.argmax), _flat_point(classifier), result.x.ravel()])
+    before, after, mixed = form.values(points, cells).tolist()
+    rule = Rule(
+        metric=metric.name,
+        score_before=before,
+        score_after=after,
+        constraints=tuple(
+            (repr(r.stated), float(r.form.values(points[1], cells))) for r in requirements
+        ),
+        decisions=classifier.witnesses,
+        weights=classifier.weights,
+        result=replace(result, value=mixed),
+        _shares=read_only(np.concatenate([sample.supports, *map(tuner.compact, points[:2])])),
+    )
+    logger.info("%r", rule)
+    return rule
+
+
+class _Tuner:
+    """One sample's search, which may be repeated as confidence margins move the levels."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        goal: Goal,
+        randomized: bool,
+        rng: np.random.Generator,
+        advance: Callable[[str], None],
+    ) -> None:
+        self.randomized, self.rng, self.advance, self.cells = randomized, rng, advance, goal.cells
+        self.untuned = _untuned_classes(sample, goal)
+        plain = weighting_rules(np.ones((1, len(sample.classes))), goal.cells)
+        self.argmax = _single(sample, plain[0], sample.count(plain)[0])
+        # No recalibration changes the order of one score, and without labels there is none to fit.
+        fixed = sample.codes is None or len(sample.classes) == 2
+        self.sample = sample if fixed else recalibrate(sample)
+        if self.sample is not sample:
+            logger.info("Recalibrated: the probabilities' totals differ from the class counts.")
+
+    def find(self, goal: Goal) -> tuple[RandomizedClassifier, Result[RandomizedClassifier]]:
+        """Return the best classifier that meets the goal's levels, and the solver's result."""
+        trials = Trials(self.sample, goal.cells, self.untuned)
+        result = search_rules(trials, goal, self.rng, self.advance)
+        points = np.vstack([self.argmax.points, trials.points])
+        best = goal.best(points)
+        single = _single(self.sample, trials.rules[best - 1], points[best]) if best else self.argmax
+        if not _meets(goal, single):
+            if not (self.randomized and _meets(goal, result.mixture)):
+                proven = result.status is Status.INFEASIBLE
+                mixable = _meets(goal, result.mixture)
+                raise unmet(goal.requirements, points[best], goal.cells, mixable, proven)
+            return result.mixture, result
+        mix = self.randomized and _meets(goal, result.mixture)
+        better = mix and goal.rewards(result.x.ravel()) > goal.rewards(points[best])
+        return result.mixture if better else single, result
+
+    def margins(self, goal: Goal, classifier: RandomizedClassifier) -> list[Requirement]:
+        """Return the requirements, each with the margin that this classifier needs."""
+
+        def confusion() -> Array:
+            each = self.sample.confusions(list(classifier.witnesses))
+            return np.tensordot(classifier.weights, each, axes=1)
+
+        return [
+            r.with_margin(self.sample, self.compact(_flat_point(classifier)), confusion, self.rng)
+            for r in goal.requirements
+        ]
+
+    def compact(self, point: Array) -> Array:
+        n = len(self.sample.classes)
+        return compact_point(point.reshape(n, n)) if self.cells else point
+
+
+def _single(sample: Sample, rule: Array, point: Array) -> RandomizedClassifier:
+    return RandomizedClassifier(read_only(np.ones(1)), point[None], (sample.decision(rule),))
+
+
+def _flat_point(classifier: RandomizedClassifier) -> Array:
+    return classifier.weights @ classifier.points.reshape(len(classifier), -1)
+
+
+def _meets(goal: Goal, classifier: RandomizedClassifier) -> bool:
+    allowed = MIXTURE_SHORTFALL if len(classifier) > 1 else 0.0
+    return not goal.requirements or bool(goal.shortfalls(_flat_point(classifier)) <= allowed)
+
+
+def _check_size(goal: Goal, n: int) -> None:
+    if goal.cells:
+        check_cell_classes(n)
+        if goal.requirements:
+            advice = "Use a metric and constraints of tp, fp, fn and tn."
+            check_affordable(f"Constrained rules over {n}-by-{n} cells", KEPT_RULES * n * n, advice)
+
+
+def _untuned_classes(sample: Sample, goal: Goal) -> NDArray[np.bool_] | None:
+    """Warn of classes with no rows, and return those on which the metric can give no guidance."""
+    absent = sample.supports == 0
+    if not absent.any():
+        return None
+    warnings.warn(
+        f"The tuning data has no rows of the class {brief(sample.classes[absent])}, so that class "
+        "cannot be tuned. It is still predicted where the model is sure of it.",
+        stacklevel=4,
+    )
+    if goal.cells:
+        return None
+    f = goal.form.objective(cells=False)
+    if f.curvature == "linear":  # a cost says what to do with a class even if it has no rows
+        slopes = f.terms.direction(f.outer_gradient(f.terms.offset)).reshape(2, -1)
+        absent &= ~slopes.any(axis=0)
+    return absent if absent.any() else None
