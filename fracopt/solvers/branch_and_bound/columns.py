@@ -46,7 +46,7 @@ class ColumnRelaxation(Relaxation):
             return Solution(value, bound, values[: len(costs)], attained)
         return None
 
-    def mixture(self) -> Array:
+    def mixture(self, strict: bool) -> Array:
         atoms, shares = self._solved
         weights = np.zeros(len(self.search.pool))
         weights[atoms] = np.maximum(shares, 0.0)
@@ -61,7 +61,7 @@ class ColumnRelaxation(Relaxation):
 
     def _describe_set(self) -> None:
         self.model.addRow(1.0, 1.0, 0, np.zeros(0, np.int32), np.zeros(0))  # the weights' sum
-        self._columns: Array = np.zeros((0, 2 * self.count))  # each atom's n and d, without offsets
+        self._columns: Array = np.zeros((0, 2 * self.count))  # each atom's n and d
         self._last_used: NDArray[np.intp] = np.zeros(0, np.intp)
         self._atoms: NDArray[np.intp] = np.zeros(0, np.intp)  # those in the model
         self._known = self._clock = 0
@@ -74,7 +74,7 @@ class ColumnRelaxation(Relaxation):
             self._columns = np.resize(self._columns, (2 * len(points), 2 * self.count))
             self._last_used = np.resize(self._last_used, 2 * len(points))
         new = slice(self._known, len(points))
-        self._columns[new] = points[new] @ self.terms.outcomes.matrix.T
+        self._columns[new] = self.terms.outcomes(points[new])
         self._known = len(points)
 
     def _enter(self, multipliers: Array, level: float) -> bool:

@@ -14,6 +14,8 @@ from fracopt.solvers.search import ROUNDING, Search
 SMALL = 0.1
 #: Regions are discarded up to this share of the tolerance, so that rounding cannot reopen the gap.
 SPENT = 0.95
+#: A smaller scaled gain may come from breaking rows within the solver's tolerance.
+CLEAR_GAIN = 1e-7
 #: Oracle calls per local ascent. Most converge within five.
 MAX_ASCENT = 20
 
@@ -34,12 +36,15 @@ class Incumbent:
     @property
     def cutoff(self) -> float:
         """The scaled bound up to which a region is discarded."""
-        slack = max(self._tol, ROUNDING * abs(self.search.value))
+        slack = max(self._tol, ROUNDING * abs(self.search.value)) - self.terms.rounding
+        if slack <= 0:  # tol cannot be met, so aim for what can
+            slack = self.terms.rounding
         return self.value + SPENT * slack / self.terms.unit
 
     def consider(self, relaxation: Relaxation, solution: Solution) -> None:
         """Take the point of the relaxation's last solution if it is better."""
-        if solution.attained > self.value and (weights := relaxation.mixture()) is not None:
+        gain = solution.attained - self.value
+        if gain > 0 and (weights := relaxation.mixture(strict=gain < CLEAR_GAIN)) is not None:
             self.search.offer(weights)
 
     def polish(self) -> None:

@@ -8,6 +8,10 @@ import numpy as np
 from fracopt.core.arrays import Array
 from fracopt.solvers.search import ROUNDING, Search
 
+#: Numbers that agree to this share are the same but for rounding.
+SAME = 1e-15
+#: A ratio's range is known well enough once its proven end is within this share of the range seen.
+ROUGH = 0.05
 #: Directions per oracle batch, between two looks at the clock.
 BATCH = 16
 
@@ -60,11 +64,24 @@ class RatioMaxima:
         points = self.search.pool.points
         return evaluate(self.a, points) / evaluate(self.b, points)
 
-    def step(self, share: float, *, timed: bool = True) -> bool:
-        """Improve the bounds that exceed `share` of their ratio's range; say if there were any."""
+    def rounding(self) -> float:
+        """Return how far rounding can move the sum of the ratios, each near its maximum."""
+        best = self.search.pool.points[self.seen().argmax(axis=0)]
+        points = np.column_stack([best, np.ones(len(best))])
+        a, b = self.a * points, self.b * points
+        tops, bottoms = np.abs(a.sum(axis=1)), b.sum(axis=1)
+        errors = np.abs(a).sum(axis=1) + tops / bottoms * np.abs(b).sum(axis=1)
+        return SAME * float((errors / bottoms).sum())
+
+    def step(self, target: float = -np.inf, *, timed: bool = True) -> bool:
+        """Improve the bounds that are still rough, and say if there were any.
+
+        Only that part of a ratio's range counts in which the ratios' sum can reach `target`.
+        """
         ratios = self.seen()
         levels = ratios.max(axis=0)
-        rough = self.bounds - levels > share * (levels - ratios.min(axis=0))
+        spans = np.minimum(levels - ratios.min(axis=0), max(levels.sum() - target, 0.0))
+        rough = self.bounds - levels > ROUGH * spans
         pending = (rough & (levels - self._asked > ROUNDING * np.abs(levels))).nonzero()[0]
         if not len(pending):
             return False

@@ -25,7 +25,7 @@ from fracopt.sets import highs
 from fracopt.solvers.branch_and_bound.terms import Terms
 from fracopt.solvers.search import Search
 
-#: A slack costs this many times the steepest slope of a ratio. More would hurt the conditioning,
+#: A slack costs this many times a ratio's typical slope in the box. More would hurt the conditioning,
 #: and less would weaken the tightening of boxes whose gap is small.
 PENALTY = 1e4
 #: The share of its terms' size that is added to a bound, to cover the rounding in their sum.
@@ -61,9 +61,10 @@ class Relaxation(ABC):
         self.first_column, self.first_row = 6 * self.count, 3 * self.count + 1
         self.model: Any = None  # built on first use, since the ranges alone often close the gap
         self._sides = np.arange(2 * self.count, dtype=np.int32)
+        self._slacks = np.arange(3 * self.count, self.first_column, dtype=np.int32)
         self._ends = [[math.nan] * (2 * self.count) for _ in range(2)]
         self._gains: list[float] = terms.costs.tolist()
-        self._offsets: list[float] = terms.outcomes.offset.tolist()
+        self._offset: Array = np.zeros(2 * self.count)  # n and d where all the set's columns are 0
         self._cutoff = -math.inf
 
     @abstractmethod
@@ -71,8 +72,11 @@ class Relaxation(ABC):
         """Maximize ``costs @ (r, d)``. Return None if the solver fails."""
 
     @abstractmethod
-    def mixture(self) -> Array | None:
-        """Return the last solution's point as weights on the pool, or None if it is infeasible."""
+    def mixture(self, strict: bool) -> Array | None:
+        """Return the last solution's point as weights on the pool, or None if it is infeasible.
+
+        With `strict` it may be infeasible only by rounding, and not by the solver's tolerance.
+        """
 
     @abstractmethod
     def _describe_set(self) -> None:
@@ -90,6 +94,8 @@ class Relaxation(ABC):
         for i in range(p):
             if before[0][i::p] != self._ends[0][i::p] or before[1][i::p] != self._ends[1][i::p]:
                 self._write_term(i)
+        penalties = (-PENALTY / np.sqrt(box[0, p:] * box[1, p:])).tolist()
+        self.model.changeColsCost(3 * p, self._slacks, np.array(3 * penalties))
         self.set_cutoff(-math.inf)
         if basis is not None:
             self.model.setBasis(basis)
@@ -113,7 +119,7 @@ class Relaxation(ABC):
         model.changeColBounds(p + i, d_low, d_high)
         model.changeCoeff(i, i, d_low)
         model.changeCoeff(i, p + i, r_low)
-        level = r_low * d_low + self._offsets[i]
+        level = r_low * d_low + self._offset.item(i)
         model.changeRowBounds(i, level, level)
         model.changeCoeff(2 * p + i, i, d_low - d_high)
         model.changeCoeff(2 * p + i, p + i, r_low - r_high)
@@ -129,12 +135,12 @@ class Relaxation(ABC):
         columns = [column for row in rows for column in row]
         starts = np.cumsum([0, *map(len, rows)])
         matrix = sparse.csr_array((entries, columns, starts), (self.first_row, self.first_column))
-        levels = np.array(self._offsets + [0.0] * (p + 1))
+        levels = np.zeros(self.first_row)
         lower, upper = np.zeros(self.first_column), np.full(self.first_column, np.inf)
         model = self.model = highs.linear_program(matrix, levels, levels, lower, upper)
-        slacks = np.arange(3 * p, self.first_column, dtype=np.int32)
-        model.changeColsCost(3 * p, slacks, np.tile(-PENALTY / self.terms.root[0, p:], 3))
         self._describe_set()
+        for row, level in enumerate(self._offset[p:].tolist(), p):
+            model.changeRowBounds(row, level, level)
         size = model.getNumRow() + model.getNumCol()
         model.setOptionValue("simplex_iteration_limit", MAX_PIVOTS * size)
         model.setOptionValue("simplex_scale_strategy", 0)  # the data are scaled already
@@ -178,7 +184,7 @@ class Relaxation(ABC):
 
     def _objective(self, linear: Array) -> float:
         """Return the scaled objective at a point whose n and d, without offsets, are `linear`."""
-        p, at = self.count, (linear + self.terms.outcomes.offset).tolist()
+        p, at = self.count, (linear + self._offset).tolist()
         if min(at[p:]) <= 0:
             return -math.inf
         return float(sum([gain * at[i] / at[p + i] for i, gain in enumerate(self._gains)]))

@@ -13,14 +13,14 @@ from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solu
 #: What HiGHS's tolerance leaves of a reduced cost is charged over the variable's range or, if that
 #: is wider or infinite, over this many times the variable's size.
 REACH = 100.0
-#: A point may break a scaled row by this much. HiGHS allows more, enough to beat the optimum.
-VIOLATION = 1e-11
+#: Rounding alone can break a scaled row by this much.
+ROUNDED_ROW = 1e-13
 #: Up to this many entries, a dense product is faster than SciPy's sparse one.
 SMALL_MATRIX = 20_000
 
 
 class RowRelaxation(Relaxation):
-    """Its columns are x, scaled to about unit size."""
+    """Its columns are x, moved near 0 and scaled to about unit size."""
 
     def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
         self._set_costs(costs)
@@ -35,13 +35,15 @@ class RowRelaxation(Relaxation):
         attained = self._objective(self._outcomes.dot(self._x))
         return Solution(value, bound, values[: len(costs)], attained)
 
-    def mixture(self) -> Array | None:
+    def mixture(self, strict: bool) -> Array | None:
         x = np.minimum(np.maximum(self._x, self._lower), self._upper)
         excess = x @ self._transposed - self._limits
-        if np.where(self._least_prices < 0, np.abs(excess), excess).max(initial=0.0) > VIOLATION:
+        excess = np.where(self._least_prices < 0, np.abs(excess), excess)
+        if (excess > (ROUNDED_ROW if strict else self._allowed)).any():
             return None
+        point = np.clip(self._origin + x * self._sizes, self._polytope.lower, self._polytope.upper)
         pool = self.search.pool
-        return pool.atom(pool.add(x * self._sizes + 0.0))
+        return pool.atom(pool.add(point + 0.0))  # adding 0 turns -0.0 into 0.0
 
     def basis(self) -> Any:
         return self.model.getBasis()
@@ -53,35 +55,42 @@ class RowRelaxation(Relaxation):
         reduced = multipliers.dot(self._outcomes) - self._transposed.dot(prices)
         ends = self._x + np.copysign(REACH, reduced)
         ends = np.minimum(np.maximum(ends, self._lower), self._upper)
-        constant = multipliers.dot(self.terms.outcomes.offset)
+        constant = multipliers.dot(self._offset)
         return float(prices.dot(self._limits) + reduced.dot(ends) + constant)
 
     def _describe_set(self) -> None:
-        polytope = self.search.pool.oracle
+        polytope, outcomes = self.search.pool.oracle, self.terms.outcomes
         assert isinstance(polytope, Polytope)
-        self._sizes = self._variable_sizes()
-        self._lower, self._upper = polytope.lower / self._sizes, polytope.upper / self._sizes
-        self._outcomes = self.terms.outcomes.matrix * self._sizes
-        count, ties = len(self._sizes), compressed(-self._outcomes.T)
+        origin, sizes = self._origin, self._sizes = self._coordinates()
+        self._polytope = polytope
+        self._lower = (polytope.lower - origin) / sizes
+        self._upper = (polytope.upper - origin) / sizes
+        self._outcomes = outcomes.matrix * sizes
+        self._offset = outcomes(origin)
+        count, ties = len(sizes), compressed(-self._outcomes.T)
         self.model.addCols(count, np.zeros(count), self._lower, self._upper, *ties)
 
         matrix, row_lower, row_upper = polytope.unit_rows()
         matrix = dense(matrix) if math.prod(matrix.shape) <= SMALL_MATRIX else matrix
-        matrix = scale_rows(matrix.T, self._sizes).T
+        limits = row_upper - matrix @ origin
+        matrix = scale_rows(matrix.T, sizes).T
         magnitudes = row_magnitudes(matrix)
         factors = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
-        matrix = scale_rows(matrix, factors)
-        self._transposed, self._limits = matrix.T, row_upper * factors
-        self._least_prices = np.where(np.isfinite(row_lower), -np.inf, 0.0)  # free on an equality
-        rows = compressed(matrix, self.first_column)
-        self.model.addRows(len(factors), row_lower * factors, self._limits, *rows)
+        matrix, equal = scale_rows(matrix, factors), np.isfinite(row_lower)
+        self._transposed, self._limits = matrix.T, limits * factors
+        self._least_prices = np.where(equal, -np.inf, 0.0)
+        # The tolerance holds in our units and, as far as rounding allows, in the user's.
+        self._allowed = np.maximum(highs.LP_TOLERANCE * np.minimum(factors, 1.0), ROUNDED_ROW)
+        sides = np.where(equal, self._limits, -np.inf), self._limits
+        self.model.addRows(len(factors), *sides, *compressed(matrix, self.first_column))
 
-    def _variable_sizes(self) -> Array:
-        """Return for each variable a power of two, which scales exactly, near its largest value."""
-        seen = np.abs(self.search.pool.points).max(axis=0)
-        largest = float(seen.max()) or 1.0
-        # A variable that was always 0 gets the size at which it would move a term across its range.
-        effects = np.abs(self.terms.outcomes.matrix).max(axis=0)
-        guess = 1 / np.maximum(effects, 1 / largest)
-        sizes = np.where(seen > highs.LP_TOLERANCE * guess, seen, guess)
-        return np.asarray(np.exp2(np.rint(np.log2(sizes))))
+    def _coordinates(self) -> tuple[Array, Array]:
+        """Return each variable's origin, and a power of two near the range that it was seen in."""
+        points = self.search.pool.points
+        low, high = points.min(axis=0), points.max(axis=0)
+        seen, noise = high - low, highs.LP_TOLERANCE * np.maximum(high, -low)
+        widest = float(seen.max(where=seen > noise, initial=0.0)) or 1.0
+        # A variable that never moved gets the size at which it would take a term across its range.
+        guess = 1 / np.maximum(np.abs(self.terms.outcomes.matrix).max(axis=0), 1 / widest)
+        sizes = np.where(seen > noise + highs.LP_TOLERANCE * guess, seen, guess)
+        return np.minimum(np.maximum(low, 0.0), high), np.exp2(np.rint(np.log2(sizes)))

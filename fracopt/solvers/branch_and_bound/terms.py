@@ -10,6 +10,7 @@ from fracopt.core.arrays import Array, check_affordable, dense
 from fracopt.core.errors import DenominatorError
 from fracopt.core.ratios import SumOfRatios
 from fracopt.solvers.branch_and_bound.ranges import (
+    SAME,
     RatioMaxima,
     evaluate,
     linear_maxima,
@@ -19,13 +20,9 @@ from fracopt.solvers.branch_and_bound.ranges import (
 from fracopt.solvers.denominators import positive_denominators
 from fracopt.solvers.search import Search
 
-#: Numbers that agree to this share are the same but for rounding.
-SAME = 1e-15
-#: A ratio's range is known well enough once its proven end is within this share of the range seen.
-ROUGH_RANGE = 0.05
 #: Dinkelbach's method converges superlinearly; only an oracle with loose bounds needs this limit.
 MAX_RANGE_STEPS = 30
-#: A term's unit is at least this share of its ratio's whole range, which limits the coefficients.
+#: A term's unit is at least this share of its numerator's range, which limits the coefficients.
 LEAST_UNIT = 1e-5
 
 
@@ -41,6 +38,7 @@ class Terms:
     unit: float
     shift: float
     size: float  # the sum of the ratios' magnitudes
+    rounding: float  # the error in evaluating the objective, which every bound allows for
     root: Array  # holds every point that beats the first incumbent; each r lies in [0, 1]
     term: NDArray[np.intp]  # of each stated ratio, or -1 if it has none to itself
     slopes: Array  # a stated ratio is ``slope * r + intercept``
@@ -69,7 +67,7 @@ def scaled_terms(search: Search) -> Terms:
     f, floors = _positive(search)
     a, b, leaders, term = _merge(f, search.pool.points[0])
     floors = floors[leaders]
-    high = _highest(search, a, b, floors)
+    high, rounding = _highest(search, a, b, floors)
     ceilings = np.maximum(linear_maxima(search, b), floors)
     low, spread = _lowest(search, a, b, floors, high)
 
@@ -77,18 +75,20 @@ def scaled_terms(search: Search) -> Terms:
     # range, and the whole set would look infeasible.
     points = search.pool.points
     typical = np.abs(points).mean(axis=0)
-    rounding = SAME * evaluate(np.abs(b), typical)
-    margin = SAME * evaluate(np.abs(a), typical) + np.abs(high) * rounding
+    blur = SAME * evaluate(np.abs(b), typical)
+    margin = SAME * evaluate(np.abs(a), typical) + np.abs(high) * blur
     margin /= evaluate(b, points.mean(axis=0))
     constant = np.maximum(high - low, spread) <= margin
     low, high = np.where(constant, high, low - margin), high + margin
-    floors, ceilings = np.maximum(floors - rounding, floors / 2), ceilings + rounding
+    floors, ceilings = np.maximum(floors - blur, floors / 2), ceilings + blur
 
-    units = np.where(constant, 0.0, np.maximum(high - low, LEAST_UNIT * spread))
+    # Denominators are measured against their values at the best point, near which the work is.
+    assert search.weights is not None
+    middles, lifted = evaluate(b, search.pool.point(search.weights)), a - low[:, None] * b
+    least = LEAST_UNIT * np.abs(evaluate(lifted, points)).max(axis=0) / middles
+    units = np.where(constant, 0.0, np.maximum(high - low, least))
     inverses = np.divide(1.0, units, out=np.zeros(len(a)), where=~constant)
-    middles = np.sqrt(floors) * np.sqrt(ceilings)
-    numerators = (a - low[:, None] * b) * (inverses / middles)[:, None]
-    rows = np.concatenate([numerators, b / middles[:, None]])
+    rows = np.concatenate([lifted * (inverses / middles)[:, None], b / middles[:, None]])
     root = np.array([[0 * low, floors / middles], [(high - low) * inverses, ceilings / middles]])
     unit, weights = float(units.max()) or 1.0, np.where(term < 0, 1.0, f.weights)
     return Terms(
@@ -97,6 +97,7 @@ def scaled_terms(search: Search) -> Terms:
         unit=unit,
         shift=float(low.sum()),
         size=float(np.maximum(np.abs(low), np.abs(high)).sum()),
+        rounding=rounding,
         root=root.reshape(2, -1),
         term=term,
         slopes=units[term] / weights,
@@ -148,16 +149,16 @@ def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], NDArr
     return a[leaders], b[leaders], leaders, term
 
 
-def _highest(search: Search, a: Array, b: Array, floors: Array) -> Array:
-    """Return a bound on each ratio. Their sum is the search's first bound."""
-    maxima = RatioMaxima(search, a, b, floors)
-    share = ROUGH_RANGE if len(a) > 1 else 0.0  # a lone ratio's maximum is the answer itself
+def _highest(search: Search, a: Array, b: Array, floors: Array) -> tuple[Array, float]:
+    """Return a bound on each ratio, and the rounding error. Their sum is the first bound."""
+    maxima, rounding = RatioMaxima(search, a, b, floors), 0.0
     for step in range(MAX_RANGE_STEPS):
-        if not maxima.step(share, timed=step > 0):
+        if not maxima.step(search.value, timed=step > 0):
             break
         offer_best_atom(search)
-        search.tighten(float(maxima.bounds.sum()))
-    return maxima.bounds
+        rounding = maxima.rounding()
+        search.tighten(float(maxima.bounds.sum()) + rounding)
+    return maxima.bounds, rounding
 
 
 def _lowest(search: Search, a: Array, b: Array, floors: Array, high: Array) -> tuple[Array, Array]:
@@ -165,7 +166,7 @@ def _lowest(search: Search, a: Array, b: Array, floors: Array, high: Array) -> t
     minima = RatioMaxima(search, -a, b, floors)
     minima.bounds = max(high.sum() - search.value, 0.0) - high
     for _ in range(MAX_RANGE_STEPS):
-        if not minima.step(ROUGH_RANGE):
+        if not minima.step():
             break
     offer_best_atom(search)
     return np.minimum(-minima.bounds, high), np.ptp(minima.seen(), axis=0)

@@ -57,12 +57,14 @@ class Tree:
         self.search, self.terms = relaxation.search, relaxation.terms
         self.open: list[tuple[float, int, Node]] = []
         self.discarded = incumbent.value  # what the root box leaves out
+        self._resolution = max(RESOLUTION * self.terms.size, self.terms.rounding) / self.terms.unit
         self._order = itertools.count()
         self._costs = self.terms.costs.tolist() + [0.0] * len(self.terms)
 
     def grow(self, max_iter: int | None) -> Ending:
         """Visit the node with the highest bound until none is left."""
-        self._push(Node(self.terms.root.copy(), self.terms.scaled(self.search.bound)))
+        bound = self.terms.scaled(self.search.bound - self.terms.rounding)
+        self._push(Node(self.terms.root.copy(), bound))
         for count in itertools.count(1):
             if count >= FIRST_EXPLORATION and count.bit_count() == 1:
                 self.incumbent.explore()
@@ -111,14 +113,14 @@ class Tree:
             node.bound = min(node.bound, solution.bound)
             self.incumbent.consider(self.relaxation, solution)
         self._publish(node.bound)
-        if self.search.bound - self.search.value > RESOLUTION * self.terms.size:
+        if max(node.bound, self.discarded) - self.incumbent.value > self._resolution:
             self.incumbent.polish()
         return solution
 
     def _is_noise(self, node: Node, solution: Solution) -> bool:
         """Whether the node's gap comes from inaccuracy, which no smaller box would remove."""
         gap = node.bound - self.incumbent.value
-        if gap * self.terms.unit <= RESOLUTION * self.terms.size:
+        if gap <= self._resolution:
             return True
         return gap <= NOISE and bool(self._errors(node, solution).sum() < CURABLE * gap)
 
@@ -150,7 +152,7 @@ class Tree:
     def _publish(self, at_hand: float = -math.inf) -> None:
         """Give the search the highest bound of any region."""
         highest = max(at_hand, self.discarded, -self.open[0][0] if self.open else -math.inf)
-        self.search.tighten(self.terms.unscaled(highest))
+        self.search.tighten(self.terms.unscaled(highest) + self.terms.rounding)
 
     def _record(self, node: Node, box: Array, fate: str) -> None:
         search = self.search

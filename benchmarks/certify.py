@@ -1,0 +1,211 @@
+"""Time branch and bound beside SCIP, from an oracle alone, and as the number of ratios grows.
+
+Run ``python -m benchmarks.certify FOLDER``, where FOLDER holds problems as JSON files.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fracopt as fo
+from benchmarks.common import geometric_mean, print_machine, print_table, print_target, timed
+from fracopt.core.arrays import Array
+from tests import scip
+
+TOL = 1e-6
+#: A stated optimum is the value at a point that is feasible to about 1e-9.
+STATED_ERROR = 1e-8
+#: Runs shorter than this many seconds are noisy, so each solver gets its best of `REPEATS`.
+SHORT, REPEATS = 0.2, 3
+TIGHTENING = {"propagating/obbt/freq": 1}
+SCIP_SETTINGS: dict[str, dict[str, Any]] = {
+    "tightening": {"settings": {**scip.EXACT, **TIGHTENING, "numerics/feastol": 1e-8}},
+    "tightening, stock": {"settings": TIGHTENING},
+    "no heuristics": {"heuristics": False},
+    "no NLP heuristics": {},
+}
+PARTS = ("scip", "oracle", "classes", "ratios")
+
+
+class Problem(NamedTuple):
+    name: str
+    f: fo.SumOfRatios
+    polytope: fo.Polytope
+    sense: str
+    optimum: float
+    distribution: dict[str, Any] | None
+
+    def solve(self, oracle: Any) -> fo.Result[Any]:
+        optimize = fo.maximize if self.sense == "max" else fo.minimize
+        return optimize(self.f, oracle, certify=True, tol=TOL, time_limit=60)
+
+    def is_proven_by(self, result: fo.Result[Any]) -> bool:
+        low, high = sorted([result.value, result.bound])
+        bracketed = low - TOL <= self.optimum <= high + STATED_ERROR
+        if self.sense == "min":
+            bracketed = low - STATED_ERROR <= self.optimum <= high + TOL
+        return result.status is fo.Status.OPTIMAL and bracketed
+
+
+class Race(NamedTuple):
+    """One problem's times, in seconds."""
+
+    proven: bool
+    ours: float
+    scip_solve: float
+    scip_total: float  # with the linear programs for its ranges
+
+
+def read_problems(folder: Path) -> list[Problem]:
+    problems = []
+    for path in sorted(folder.glob("*.json")):
+        data = json.loads(path.read_text())
+        f = fo.SumOfRatios(*(data[key] for key in ("A", "B", "a0", "b0", "weights")))
+        rows = (data[key] for key in ("A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper"))
+        facts = data["sense"], data["optimum"], data.get("distribution")
+        problems.append(Problem(path.stem, f, fo.Polytope(*rows), *facts))
+    if not problems:
+        raise SystemExit(f"{folder} holds no .json files.")
+    return problems
+
+
+def best_scip(problem: Problem, limit: float) -> tuple[str, float, float]:
+    """Return SCIP's fastest setting that proves the right value, its time, and the ranges' time."""
+    winner, seconds, ranges = "unfinished", limit, np.inf
+    for name, options in SCIP_SETTINGS.items():
+        for _ in range(REPEATS):
+            run = scip.solve(
+                problem.f, problem.polytope, sense=problem.sense, time_limit=seconds, **options
+            )
+            ranges = min(ranges, run.range_seconds)
+            # Both the stated optimum and SCIP's value may be off by the tolerance.
+            right = run.proven and abs(run.value - problem.optimum) <= 2 * TOL
+            if right and run.seconds < seconds:
+                winner, seconds = name, run.seconds
+            if run.seconds > SHORT:
+                break
+    return winner, seconds, ranges
+
+
+def beside_scip(problems: list[Problem], limit: float) -> None:
+    races: list[Race] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for problem in problems:
+            solve = partial(problem.solve, problem.polytope)
+            result, ours = timed(solve)
+            if ours <= SHORT:
+                ours = min(ours, timed(solve, REPEATS - 1)[1])
+            setting, seconds, ranges = best_scip(problem, limit)
+            race = Race(problem.is_proven_by(result), ours, seconds, seconds + ranges)
+            races.append(race)
+            times = [f"{1000 * value:.1f}" for value in race[1:]]
+            counts = [len(result.history), result.n_oracle_calls]
+            yield [problem.name, race.proven, *counts, *times, setting, race.scip_total / ours]
+
+    header = ["problem", "proven", "nodes", "LPs", "ms", "SCIP ms", "with ranges", "setting"]
+    print_table([*header, "speed-up"], rows())
+    total, proven = sum(race.ours for race in races), sum(race.proven for race in races)
+    print_target(
+        f"{proven} of {len(races)} proven to {TOL:g} in {total:.1f} s (target: all, in 60 s)",
+        proven == len(races) and total <= 60,
+    )
+    for label, ratios in {
+        "SCIP with its ranges": [race.scip_total / race.ours for race in races],
+        "SCIP's solve alone": [race.scip_solve / race.ours for race in races],
+    }.items():
+        mean, slower = geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
+        print_target(f"{mean:.2f} times as fast as {label} (target: 3)", mean >= 3)
+        print_target(
+            f"slower than {label} on {slower}; least speed-up {min(ratios):.2f}", not slower
+        )
+
+
+def best_classifier(shape: tuple[int, ...], direction: Array) -> Array:
+    """The oracle of a discrete distribution: each point goes to the class that gains most."""
+    return np.eye(shape[1])[direction.reshape(shape).argmax(axis=1)].ravel()
+
+
+def from_the_oracle(problems: list[Problem]) -> None:
+    rows = []
+    for problem in problems:
+        if problem.distribution is not None:
+            oracle = partial(best_classifier, np.shape(problem.distribution["eta"]))
+            result, seconds = timed(partial(problem.solve, oracle))
+            proven = problem.is_proven_by(result)
+            rows.append((problem.name, proven, len(result.history), result.n_oracle_calls, seconds))
+    print_table(["problem", "proven", "nodes", "oracle calls", "seconds"], rows)
+    most = max((row[3] for row in rows), default=0)
+    met = all(row[1] for row in rows) and most <= 3000
+    print_target(f"proven from the oracle alone in at most {most} calls (target: 3,000)", met)
+
+
+def probabilities(n_classes: int, sharpness: float, n_rows: int = 10_000) -> Array:
+    """A softmax of Gaussian scores, with class priors that fall from 20 to 1."""
+    scores = np.random.default_rng(0).normal(scale=sharpness, size=(n_rows, n_classes))
+    odds = np.exp(scores) * np.geomspace(20, 1, n_classes)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def by_classes(limit: float) -> None:
+    fo.ceiling(probabilities(3, 1.0))  # compiles the kernels
+    six: list[bool] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for model, sharpness in {"weak": 0.7, "fair": 1.5, "strong": 3.0}.items():
+            for n_classes in (6, 8, 10, 15, 20, 30):
+                proba = probabilities(n_classes, sharpness)
+                result, seconds = timed(partial(fo.ceiling, proba, tol=1e-3, time_limit=limit))
+                closed = result.status is fo.Status.OPTIMAL
+                if n_classes == 6:
+                    six.append(closed and seconds <= 5)
+                gap = f"{result.gap:.1e}"
+                yield [model, n_classes, result.value, gap, result.n_oracle_calls, seconds]
+                if not closed:
+                    break
+
+    print_table(["model", "classes", "macro-F", "gap", "oracle calls", "seconds"], rows())
+    print_target("the ceiling of 6 classes and 10,000 rows is within 1e-3 in 5 s", all(six))
+
+
+def by_ratios(limit: float, n: int = 50, m: int = 20) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for p in (5, 10, 15, 20, 30):
+            rng = np.random.default_rng(p)
+            f = fo.SumOfRatios(*rng.random((2, p, n)), *rng.uniform(0.2, 1, (2, p)))
+            polytope = fo.Polytope(rng.random((m, n)), np.ones(m), lower=0)
+            result, seconds = timed(partial(fo.branch_and_bound, f, polytope, time_limit=limit))
+            yield [p, result.value, f"{result.gap:.1e}", len(result.history), seconds]
+
+    print_table(["ratios", "value", "gap", "nodes", "seconds"], rows())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--scip-limit", type=float, default=15.0, help="seconds per SCIP run")
+    parser.add_argument("--limit", type=float, default=5.0, help="seconds per run as sizes grow")
+    arguments = parser.parse_args()
+    problems, start = read_problems(arguments.folder), time.perf_counter()
+    print_machine()
+    problems[0].solve(problems[0].polytope)  # imports are not timed
+    if "scip" in arguments.parts:
+        beside_scip(problems, arguments.scip_limit)
+    if "oracle" in arguments.parts:
+        from_the_oracle(problems)
+    if "classes" in arguments.parts:
+        by_classes(arguments.limit)
+    if "ratios" in arguments.parts:
+        by_ratios(arguments.limit)
+    print(f"The run took {time.perf_counter() - start:.0f} s.")
+
+
+if __name__ == "__main__":
+    main()
