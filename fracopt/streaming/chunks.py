@@ -52,7 +52,7 @@ def known_classes(known: Labels | None, y: Labels, declared: Any) -> Labels:
             in_order("classes", declared.tolist())
             known = np.sort(declared)
     earlier = set() if known is None else set(known.tolist())
-    new = distinct("y", y) - earlier
+    new = _labels_in(y) - earlier
     if known is not None and not new:
         return known
     if known is not None and len(known) == 2:
@@ -67,6 +67,16 @@ def known_classes(known: Labels | None, y: Labels, declared: Any) -> Labels:
             "more than two, use fracopt.tune or fracopt.MetricTunedClassifier."
         )
     return np.array(labels, dtype=y.dtype if known is None else np.result_type(known, y))
+
+
+def _labels_in(y: Labels) -> set[Any]:
+    """Return the distinct labels, without sorting them all if there are at most two."""
+    if y.dtype != object:
+        others = y != y[0]
+        pair = y[[0, others.argmax()]]
+        if np.array_equal(others, y == pair[1]) or not others.any():
+            return set(pair.tolist())
+    return distinct("y", y)
 
 
 def view(array: Any) -> Any:

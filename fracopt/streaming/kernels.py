@@ -120,7 +120,9 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-@compiled(error_model="numpy")
+# These two allocate nothing, so they can do without numba's reference counts, whose atomic
+# updates would stall the loop at every point.
+@compiled(error_model="numpy", _nrt=False)
 def learn(
     X: Any, labels: Any, rows: Any, features: Any, centred: Any, states: Any, columns: Any, z: Any
 ) -> None:
@@ -132,7 +134,8 @@ def learn(
     data, indices, indptr = X
     state = states[0]
     is_dense = len(indptr) == 0
-    for position, row in enumerate(rows):
+    for position in range(len(rows)):
+        row = rows[position]
         label = labels[row]
         state.counts[label] += 1
         seen = state.counts[0] + state.counts[1]
@@ -145,7 +148,7 @@ def learn(
         for k in range(count, ahead):
             _prefetch(features, _index(indices[upcoming + k]))
 
-        size = 0
+        size, enough = 0, (seen + COMMON - 1) // COMMON
         current = lagging = length = 0.0
         for k in range(count):
             if k < ahead:  # spread among the arithmetic, since a burst of fetches stalls it
@@ -156,9 +159,9 @@ def learn(
             column = _index(k if is_dense else indices[_index(start + k)])
             feature = features[column]
             feature.nonzeros += feature.nonzeros < MAX_NONZEROS
-            if feature.slot == 0 and COMMON * feature.nonzeros >= seen:
-                _start_centring(column, feature, centred[state.n_centred], state, seen)
-            if feature.slot:
+            if feature.slot or feature.nonzeros >= enough:
+                if feature.slot == 0:
+                    _start_centring(column, feature, centred[state.n_centred], state, seen)
                 centred[_index(feature.slot - 1)].value = x
                 continue
             # Dividing a rare feature by its standard deviation would magnify it, and invite
@@ -177,7 +180,7 @@ def learn(
         _learn_point(columns, z, size, sums, label, features, centred, state)
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", _nrt=False)
 def _learn_point(
     columns: Any, z: Any, size: int, sums: Any, label: int, features: Any, centred: Any, state: Any
 ) -> None:
@@ -305,6 +308,14 @@ def _rescale(feature: Any, state: Any, spread: float, shift: float) -> None:
     lost = shift * feature.scale * (feature.lag + state.carry * feature.weight)
     state.bias_sum += lost
     state.origin += lost / max(state.mass, 1.0)
+
+
+@compiled
+def averaged_weights(features: Any, carry: float, mass: float, out: Any) -> None:
+    """Write the averaged weights, in the units of X, into `out`."""
+    for k in range(len(features)):
+        feature = features[k]
+        out[k] = (feature.lag + carry * feature.weight) * (1 / mass) * feature.scale
 
 
 @compiled

@@ -22,7 +22,7 @@ from fracopt.core.arrays import (
     is_sparse,
     read_only,
 )
-from fracopt.metrics.labels import Labels, encode
+from fracopt.metrics.labels import Labels
 from fracopt.metrics.metric import MetricLike, as_metric
 from fracopt.streaming import kernels
 from fracopt.streaming.chunks import checked_features, known_classes
@@ -197,7 +197,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if self.classes_ is not known and len(self.classes_) == 2:
             self._goal = Goal.of(self.metric, self.classes_.tolist(), self.pos_label)
             self._dual_kind = self._dual_set(self._goal)
-        return X, encode(targets, self.classes_.tolist())
+        return X, (targets != self.classes_[0]).view(np.uint8)
 
     def _check_parameters(self, fresh: bool) -> None:
         check_positive("step_size", self.step_size)

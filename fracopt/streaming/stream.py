@@ -76,8 +76,9 @@ class Stream:
     def weights(self, columns: Any = slice(None)) -> Array:
         """Return the averaged weights of some columns, in the units of X."""
         table, state = self.features[columns], self.state
-        total = table["lag"] + state["carry"] * table["weight"]
-        return np.asarray(total / max(state["mass"], 1.0) * table["scale"])
+        weights = np.empty(len(table))
+        kernels.averaged_weights(table, state["carry"], max(state["mass"], 1.0), weights)
+        return weights
 
     def averaged_cut(self) -> float:
         """Return the score, on the histogram's axis, at which the averaged bias parts classes."""
