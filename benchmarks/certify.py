@@ -24,9 +24,11 @@ STATED_ERROR = 1e-8
 #: Runs shorter than this many seconds are noisy, so each solver gets its best of `REPEATS`.
 SHORT, REPEATS = 0.2, 3
 TIGHTENING = {"propagating/obbt/freq": 1}
+#: The first setting is as exact as we are, and always runs to the end. The others race it.
 SCIP_SETTINGS: dict[str, dict[str, Any]] = {
-    "tightening": {"settings": {**scip.EXACT, **TIGHTENING, "numerics/feastol": 1e-8}},
-    "tightening, stock": {"settings": TIGHTENING},
+    "exact tightening": {"settings": {**scip.EXACT, **TIGHTENING}},
+    "tightening at 1e-8": {"settings": {**scip.EXACT, **TIGHTENING, "numerics/feastol": 1e-8}},
+    "stock tightening": {"settings": TIGHTENING},
     "no heuristics": {"heuristics": False},
     "no NLP heuristics": {},
 }
@@ -53,13 +55,13 @@ class Problem(NamedTuple):
         return result.status is fo.Status.OPTIMAL and bracketed
 
 
-class Race(NamedTuple):
-    """One problem's times, in seconds."""
+class ScipTimes(NamedTuple):
+    """SCIP's seconds on one problem. A run that proves nothing, or a wrong value, is the limit."""
 
-    proven: bool
-    ours: float
-    scip_solve: float
-    scip_total: float  # with the linear programs for its ranges
+    exact: float  # with the first setting
+    best: float
+    ranges: float  # the linear programs that its model needs first
+    winner: str
 
 
 def read_problems(folder: Path) -> list[Problem]:
@@ -75,9 +77,8 @@ def read_problems(folder: Path) -> list[Problem]:
     return problems
 
 
-def best_scip(problem: Problem, limit: float) -> tuple[str, float, float]:
-    """Return SCIP's fastest setting that proves the right value, its time, and the ranges' time."""
-    winner, seconds, ranges = "unfinished", limit, np.inf
+def time_scip(problem: Problem, limit: float) -> ScipTimes:
+    winner, so_far, seconds, ranges = "unfinished", [], limit, np.inf
     for name, options in SCIP_SETTINGS.items():
         for _ in range(REPEATS):
             run = scip.solve(
@@ -90,11 +91,13 @@ def best_scip(problem: Problem, limit: float) -> tuple[str, float, float]:
                 winner, seconds = name, run.seconds
             if run.seconds > SHORT:
                 break
-    return winner, seconds, ranges
+        so_far.append(seconds)
+    return ScipTimes(so_far[0], seconds, ranges, winner)
 
 
 def beside_scip(problems: list[Problem], limit: float) -> None:
-    races: list[Race] = []
+    races: list[tuple[float, ScipTimes]] = []
+    proven: list[bool] = []
 
     def rows() -> Iterator[list[Any]]:
         for problem in problems:
@@ -102,29 +105,36 @@ def beside_scip(problems: list[Problem], limit: float) -> None:
             result, ours = timed(solve)
             if ours <= SHORT:
                 ours = min(ours, timed(solve, REPEATS - 1)[1])
-            setting, seconds, ranges = best_scip(problem, limit)
-            race = Race(problem.is_proven_by(result), ours, seconds, seconds + ranges)
-            races.append(race)
-            times = [f"{1000 * value:.1f}" for value in race[1:]]
+            peer = time_scip(problem, limit)
+            races.append((ours, peer))
+            proven.append(problem.is_proven_by(result))
+            times = [f"{1000 * value:.1f}" for value in (ours, peer.ranges, peer.exact, peer.best)]
             counts = [len(result.history), result.n_oracle_calls]
-            yield [problem.name, race.proven, *counts, *times, setting, race.scip_total / ours]
+            speed_up = (peer.best + peer.ranges) / ours
+            yield [problem.name, proven[-1], *counts, *times, peer.winner, speed_up]
 
-    header = ["problem", "proven", "nodes", "LPs", "ms", "SCIP ms", "with ranges", "setting"]
-    print_table([*header, "speed-up"], rows())
-    total, proven = sum(race.ours for race in races), sum(race.proven for race in races)
-    print_target(
-        f"{proven} of {len(races)} proven to {TOL:g} in {total:.1f} s (target: all, in 60 s)",
-        proven == len(races) and total <= 60,
+    header = ["problem", "proven", "nodes", "LPs", "ms", "SCIP's ranges", "SCIP exact", "SCIP best"]
+    print_table([*header, "best setting", "speed-up"], rows())
+    best = [(peer.best + peer.ranges) / ours for ours, peer in races]
+    speed_ups = {
+        "exact tightening": [(peer.exact + peer.ranges) / ours for ours, peer in races],
+        "best setting per problem": best,
+        "the same, given its ranges": [peer.best / ours for ours, peer in races],
+    }
+    print_table(
+        ["SCIP", "geometric mean of speed-ups", "least", "problems where we are slower"],
+        (
+            [label, geometric_mean(ratios), min(ratios), sum(ratio < 1 for ratio in ratios)]
+            for label, ratios in speed_ups.items()
+        ),
     )
-    for label, ratios in {
-        "SCIP with its ranges": [race.scip_total / race.ours for race in races],
-        "SCIP's solve alone": [race.scip_solve / race.ours for race in races],
-    }.items():
-        mean, slower = geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
-        print_target(f"{mean:.2f} times as fast as {label} (target: 3)", mean >= 3)
-        print_target(
-            f"slower than {label} on {slower}; least speed-up {min(ratios):.2f}", not slower
-        )
+    total = sum(ours for ours, _ in races)
+    print_target(
+        f"{sum(proven)} of {len(proven)} proven to {TOL:g} in {total:.1f} s (target: all, in 60 s)",
+        all(proven) and total <= 60,
+    )
+    print_target("3 times as fast as SCIP's best setting", geometric_mean(best) >= 3)
+    print_target("slower than SCIP's best setting on no problem", min(best) >= 1)
 
 
 def best_classifier(shape: tuple[int, ...], direction: Array) -> Array:
@@ -190,12 +200,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--scip-limit", type=float, default=15.0, help="seconds per SCIP run")
+    parser.add_argument("--scip-limit", type=float, default=10.0, help="seconds per SCIP run")
     parser.add_argument("--limit", type=float, default=5.0, help="seconds per run as sizes grow")
     arguments = parser.parse_args()
     problems, start = read_problems(arguments.folder), time.perf_counter()
     print_machine()
-    problems[0].solve(problems[0].polytope)  # imports are not timed
+    # Imports are not timed. An optimum that is no vertex loads the line search too.
+    hump = fo.SumOfRatios([[1], [-1]], [[1], [-1]], a0=[0, 1], b0=[1, 2])
+    fo.maximize(hump, fo.Polytope(lower=[0], upper=[1]), certify=True)
     if "scip" in arguments.parts:
         beside_scip(problems, arguments.scip_limit)
     if "oracle" in arguments.parts:

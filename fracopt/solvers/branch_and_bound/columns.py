@@ -34,7 +34,8 @@ class ColumnRelaxation(Relaxation):
                 return None
             values, duals = answer
             atoms, shares = self._solved = self._atoms, np.array(values[self.first_column :])
-            self._last_used[atoms[shares > 0]] = self._clock = self._clock + 1
+            self._clock += 1
+            self._last_used[atoms[shares > 0]] = self._clock
             value, multipliers = self.model.getObjectiveValue(), np.array(duals[: len(costs)])
             if not enough(value, bound):
                 if self._enter(multipliers, duals[-1]):
@@ -64,7 +65,8 @@ class ColumnRelaxation(Relaxation):
         self._columns: Array = np.zeros((0, 2 * self.count))  # each atom's n and d
         self._last_used: NDArray[np.intp] = np.zeros(0, np.intp)
         self._atoms: NDArray[np.intp] = np.zeros(0, np.intp)  # those in the model
-        self._known = self._clock = 0
+        self._known: int = 0  # atoms read from the pool
+        self._clock: int = 0  # programs solved
         self._read_pool()
         self._add(np.arange(self._known)[-COLUMNS_PER_TERM * self.count :])
 

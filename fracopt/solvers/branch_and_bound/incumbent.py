@@ -1,13 +1,10 @@
 """The best point so far, and the cutoff that it sets."""
 
-from itertools import islice
-
 import numpy as np
 
-from fracopt.core.arrays import Array
+from fracopt.solvers.branch_and_bound.ascent import ascend
 from fracopt.solvers.branch_and_bound.relaxation import Relaxation, Solution
 from fracopt.solvers.branch_and_bound.terms import Terms
-from fracopt.solvers.frank_wolfe import tangents
 from fracopt.solvers.search import ROUNDING, Search
 
 #: An objective counts as small, and is solved more finely than `tol`, below this size.
@@ -16,8 +13,6 @@ SMALL = 0.1
 SPENT = 0.95
 #: A smaller scaled gain may come from breaking rows within the solver's tolerance.
 CLEAR_GAIN = 1e-7
-#: Oracle calls per local ascent. Most converge within five.
-MAX_ASCENT = 20
 
 
 class Incumbent:
@@ -51,17 +46,11 @@ class Incumbent:
         """Ascend from the best point, unless it has hardly changed since the last time."""
         if self.search.value > self._polished + self._tol:
             assert self.search.weights is not None
-            self._ascend(self.search.weights)
+            ascend(self.search, self.search.weights)
             self._polished = self.search.value
 
     def explore(self) -> None:
         """Ascend from the oracle's answer to a random combination of the outcomes."""
         pool, outcomes = self.search.pool, self.terms.outcomes
         atom, _ = pool.maximize(outcomes.direction(self._rng.standard_normal(len(outcomes))))
-        self._ascend(pool.atom(atom))
-
-    def _ascend(self, weights: Array) -> None:
-        search = self.search
-        search.check_time()
-        for _ in islice(tangents(search, search.objective, weights, "corrective"), MAX_ASCENT):
-            search.check_time()
+        ascend(self.search, pool.atom(atom))

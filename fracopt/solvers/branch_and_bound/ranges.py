@@ -3,6 +3,10 @@
 Affine maps are dense rows here, with their offset as the last entry.
 """
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from fracopt.core.arrays import Array
@@ -12,6 +16,8 @@ from fracopt.solvers.search import ROUNDING, Search
 SAME = 1e-15
 #: A ratio's range is known well enough once its proven end is within this share of the range seen.
 ROUGH = 0.05
+#: Seconds for which a first finite bound is sought, even if the time is already up.
+GRACE = 1.0
 #: Directions per oracle batch, between two looks at the clock.
 BATCH = 16
 
@@ -25,6 +31,22 @@ def require_exact(search: Search) -> None:
                 "its linear maximum, so no part of the set can be ruled out. Solve without "
                 "certify=True, or return OracleAnswer(point, witness, bound) with a finite bound."
             )
+
+
+@contextmanager
+def overtime(search: Search) -> Iterator[None]:
+    """Let the oracle calls within run past the time limit, but by no more than `GRACE`."""
+    end = time.monotonic() + GRACE
+
+    def check(point: Array) -> None:
+        if time.monotonic() > end:
+            search.check_time()
+
+    search.pool.checks.append(check)
+    try:
+        yield
+    finally:
+        search.pool.checks.remove(check)
 
 
 def evaluate(rows: Array, points: Array) -> Array:
@@ -41,11 +63,12 @@ def offer_best_atom(search: Search) -> None:
 def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
     """Return a proven bound on each map. A constant one costs no oracle call."""
     bounds = rows[:, -1].copy()
-    varying = rows[:, :-1].any(axis=1).nonzero()[0]
-    for start in range(0, len(varying), BATCH):
+    varying = np.flatnonzero(rows[:, :-1].any(axis=1))
+    size = BATCH if hasattr(search.pool.oracle, "maximize_each") else 1
+    for start in range(0, len(varying), size):
         if timed:
             search.check_time()
-        batch = varying[start : start + BATCH]
+        batch = varying[start : start + size]
         bounds[batch] += search.pool.maximize_each(rows[batch, :-1])[1]
         require_exact(search)
     return bounds

@@ -25,8 +25,8 @@ from fracopt.sets import highs
 from fracopt.solvers.branch_and_bound.terms import Terms
 from fracopt.solvers.search import Search
 
-#: A slack costs this many times a ratio's typical slope in the box. More would hurt the conditioning,
-#: and less would weaken the tightening of boxes whose gap is small.
+#: A slack costs this many times a ratio's typical slope in the box. More would hurt the
+#: conditioning, and less would weaken the tightening of boxes whose gap is small.
 PENALTY = 1e4
 #: The share of its terms' size that is added to a bound, to cover the rounding in their sum.
 ROUND_UP = 4e-16

@@ -48,8 +48,8 @@ def branch_and_bound(
         The gap at which to stop. It shrinks with an objective far below 1. If floating point or
         the oracle's bounds cannot prove so small a gap, the status is `STALLED`.
     max_iter, time_limit
-        Limits in nodes and in seconds. The first finite bound, which costs two oracle calls per
-        ratio, is found even after the time is up.
+        Limits in nodes and in seconds. An oracle call is never cut short. The first finite bound
+        costs two calls per ratio, and is sought for up to a second even if the time is up.
     random_state
         Seeds the local ascents that look for a better point during a long solve.
     progress

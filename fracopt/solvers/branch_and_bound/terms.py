@@ -9,12 +9,14 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, check_affordable, dense
 from fracopt.core.errors import DenominatorError
 from fracopt.core.ratios import SumOfRatios
+from fracopt.solvers.branch_and_bound.ascent import ascend
 from fracopt.solvers.branch_and_bound.ranges import (
     SAME,
     RatioMaxima,
     evaluate,
     linear_maxima,
     offer_best_atom,
+    overtime,
     require_exact,
 )
 from fracopt.solvers.denominators import positive_denominators
@@ -22,6 +24,8 @@ from fracopt.solvers.search import Search
 
 #: Dinkelbach's method converges superlinearly; only an oracle with loose bounds needs this limit.
 MAX_RANGE_STEPS = 30
+#: With this many terms a limit may strike before the first node, so a good point is sought early.
+MANY_TERMS = 12
 #: A term's unit is at least this share of its numerator's range, which limits the coefficients.
 LEAST_UNIT = 1e-5
 
@@ -64,10 +68,12 @@ class Terms:
 
 def scaled_terms(search: Search) -> Terms:
     """Check the denominators, find each ratio's range, and give the search its first bound."""
-    f, floors = _positive(search)
-    a, b, leaders, term = _merge(f, search.pool.points[0])
-    floors = floors[leaders]
-    high, rounding = _highest(search, a, b, floors)
+    search.offer(search.pool.atom(search.pool.any_atom()))
+    with overtime(search):
+        f, floors = _positive(search)
+        a, b, leaders, term = _merge(f, search.pool.points[0])
+        floors = floors[leaders]
+        high, rounding = _highest(search, a, b, floors)
     ceilings = np.maximum(linear_maxima(search, b), floors)
     low, spread = _lowest(search, a, b, floors, high)
 
@@ -110,7 +116,6 @@ def _positive(search: Search) -> tuple[SumOfRatios, Array]:
     objective, pool = search.objective, search.pool
     assert isinstance(objective, SumOfRatios)
     check_affordable("The ratios", 4 * len(objective) * pool.points.shape[1], "Use fewer ratios.")
-    search.offer(pool.atom(pool.any_atom()))
     require_exact(search)
     f, floors = positive_denominators(objective, pool)
     require_exact(search)
@@ -158,6 +163,9 @@ def _highest(search: Search, a: Array, b: Array, floors: Array) -> tuple[Array, 
         offer_best_atom(search)
         rounding = maxima.rounding()
         search.tighten(float(maxima.bounds.sum()) + rounding)
+        if step == 0 and len(a) >= MANY_TERMS:
+            assert search.weights is not None
+            ascend(search, search.weights)
     return maxima.bounds, rounding
 
 

@@ -7,7 +7,7 @@ from fracopt.solvers.branch_and_bound.incumbent import Incumbent
 from fracopt.solvers.branch_and_bound.relaxation import Relaxation
 
 #: An end is left alone once a solution is known within this share of the side's width from it.
-WORTHWHILE = 0.1
+WORTHWHILE = 0.05
 #: A term is left alone if its worst error is below this share of the largest one.
 NEGLIGIBLE = 0.1
 #: Column generation stops once the proven move is this share of the most that it could become.
