@@ -57,8 +57,8 @@ def ceiling(
     sample = read_sample(None, proba, classes, sample_weight)
     if not sample.supports.all():
         raise ValueError(
-            f"proba is zero throughout for the classes {brief(sample.classes[sample.supports == 0])}"
-            ". Drop their columns."
+            f"proba is always zero for the classes {brief(sample.classes[sample.supports == 0])}. "
+            "Drop their columns."
         )
     form = bind(metric, sample.supports, sample.classes.tolist())
     solve = maximize if metric.greater_is_better else minimize

@@ -84,7 +84,7 @@ def outputs(model: Any, X: Any, classes: Labels) -> Array:
     pairwise = any(key.endswith("decision_function_shape") and v == "ovo" for key, v in settings)
     if values.shape[1] != len(model.classes_) or pairwise:
         raise ValueError(
-            "estimator must give one score per class. For an SVC, set decision_function_shape='ovr'."
+            "estimator must give one score per class. In an SVC set decision_function_shape='ovr'."
         )
     table = np.full((len(values), len(classes)), 0.0 if gives_proba else -np.inf)
     table[:, encode(np.asarray(model.classes_), classes.tolist())] = values

@@ -19,7 +19,7 @@ from fracopt.classification.probabilities import (
     sum_tolerance,
     working_dtype,
 )
-from fracopt.classification.sample import Sample
+from fracopt.classification.sample import Sample, column_masses
 from fracopt.core.arrays import Array, read_only
 from fracopt.metrics.labels import (
     Labels,
@@ -94,18 +94,6 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     codes = map_rows(_same if numbered else partial(_encode, listed), labels, dtype)
     codes, weights = aligned(codes, table), aligned(weights, table)
     return Sample(table, codes, weights, read_only(order), supports, total, size, precision)
-
-
-def column_masses(block: Floats, codes: Any, weights: Any) -> Array:
-    """Return the sum of each column of a block, by the rows' weights."""
-    if weights is not None:
-        return np.asarray(np.einsum("i,ij->j", weights, block), dtype=np.float64)
-    # NumPy sums long rows many times faster than short ones, so join the rows in groups.
-    n = block.shape[1]
-    group = max(1, 256 // n)
-    whole = len(block) // group * group
-    joined = block[:whole].reshape(-1, group * n).sum(axis=0, dtype=np.float64)
-    return np.asarray(joined.reshape(group, n).sum(axis=0) + block[whole:].sum(axis=0))
 
 
 def _is_dask_vector(name: str, vector: Any) -> bool:

@@ -5,7 +5,9 @@ and none of them is good alone. A pattern search over the rule's own numbers clo
 boundary. Each round is one pass over the data.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,36 +15,70 @@ from fracopt.classification.goal import Goal
 from fracopt.classification.problem import guarded
 from fracopt.classification.trials import Trials, reweighted
 from fracopt.core.arrays import Array
+from fracopt.core.ratios import quotient
 from fracopt.metrics.coordinates import compact_point
 
-#: Moves multiply a class's gain by exp(step). They start wide, and halve whenever a round fails.
-FIRST_STEP, LAST_STEP = 2.0, 0.004
-MAX_ROUNDS = 60
+#: Moves multiply a class's gain by exp(step). The step halves whenever a round fails. The widest
+#: suits overconfident models, and the narrowest moves hardly a row.
+WIDEST_STEP, COARSE_STEP, FINEST_STEP = 8.0, 0.2, 0.004
+MAX_ROUNDS = 40
+#: The price of missing the constraints, relative to the reward, rises through these stages. A
+#: search that may cross the boundary slides along it; one that may not sticks where it lands.
+PRICES = (0.3, 1.0, 4.0, 30.0)
 #: Classes that get moves of their own in one round: those to which the goal is most sensitive.
 MOVED_CLASSES = 10
+#: The least unit of an offset's move, for a class whose own gain is next to nothing.
+LEAST_OFFSET = 0.01
 #: Points tried between the best rule and a better one that misses the constraints.
 BLENDS = np.linspace(0, 1, 10)[1:-1]
 
 
 def refine(trials: Trials, goal: Goal, target: Array, advance: Callable[[str], None]) -> None:
-    """Add trials around the best one. `target` is the point of the solver's mixture."""
-    best, step = goal.best(trials.points), FIRST_STEP
+    """Add trials around the best ones. `target` is the point of the solver's mixture."""
+    if goal.requirements:
+        # One path sets out from the best rule that ignores the constraints, one from the best yet.
+        free = replace(goal, requirements=[]).best(trials.points)
+        unit = float(np.abs(goal.rewards(trials.points[free]))) or 1.0
+        for current in dict.fromkeys([free, goal.best(trials.points)]):
+            for price in PRICES:
+                current = _search(trials, goal, current, price * unit, target, advance)
+            _search(trials, goal, current, math.inf, target, advance)
+    _search(trials, goal, goal.best(trials.points), math.inf, target, advance)
+
+
+def _search(
+    trials: Trials,
+    goal: Goal,
+    current: int,
+    price: float,
+    target: Array,
+    advance: Callable[[str], None],
+) -> int:
+    """Climb from one trial, and return the last. At an infinite price, constraints come first."""
+    step, last_step = WIDEST_STEP, FINEST_STEP if price == math.inf else COARSE_STEP
     for _ in range(MAX_ROUNDS):
-        rule, point, known = trials.rules[best], trials.points[best], len(trials)
-        moves = [
-            _class_moves(rule, _sensitive_classes(trials, goal, point), step, goal),
-            reweighted(rule, _toward(trials, point, target, step)),
-            _blends(trials, goal, best),
-        ]
-        points = trials.count(np.concatenate(moves))
-        winner = goal.best(np.vstack([point, points]))
-        best, step = (known + winner - 1, step) if winner else (best, step / 2)
+        rule, point, known = trials.rules[current], trials.points[current], len(trials)
+        classes = _sensitive_classes(trials, goal, point)
+        moves = [_gain_moves(rule, np.vstack([classes, _toward(trials, point, target)]), step)]
+        if goal.requirements:
+            moves += [_offset_moves(rule, classes, step), _blends(trials, goal, current)]
+        rules, points = trials.preview(np.concatenate(moves))
+        rules, points = np.concatenate([rule[None], rules]), np.vstack([point, points])
+        winner = best = goal.best(points)
+        if price < math.inf:
+            winner = int(np.argmax(goal.rewards(points) - price * goal.shortfalls(points)))
+        # The winner comes first. Keeping every loser would take too much memory for many classes.
+        kept = [i for i in dict.fromkeys([winner, best, _most_promising(goal, points, 0)]) if i]
+        trials.add(rules[kept], points[kept])
+        current, step = (known, step) if winner else (current, step / 2)
         advance("refining")
-        if step < LAST_STEP:
-            return
+        if step < last_step:
+            break
+    return current
 
 
 def _sensitive_classes(trials: Trials, goal: Goal, point: Array) -> Array:
+    """Return an indicator row for each class to move."""
     n = len(trials.sample.classes)
     if n <= MOVED_CLASSES:
         return np.eye(n)
@@ -55,40 +91,39 @@ def _sensitive_classes(trials: Trials, goal: Goal, point: Array) -> Array:
     return (chosen[:, None] == np.arange(n)).astype(np.float64)
 
 
-def _class_moves(rule: Array, classes: Array, step: float, goal: Goal) -> Array:
-    """Raise and lower one class at a time. Only an offset reaches rows where it has probability 0."""
-    signed = np.vstack([classes, -classes])
-    gains = np.repeat(rule[None], len(signed), axis=0)
-    gains[:, :-1] *= (
-        np.exp(step * signed)[:, None, :] if len(rule) == 2 else np.exp(step * signed)[:, :, None]
-    )
-    if not goal.requirements:
-        return gains
-    offsets = np.repeat(rule[None], len(signed), axis=0)
-    offsets[:, -1] += (
-        signed * np.minimum(np.abs(rule[:-1]).max(axis=0), 1.0).clip(0.01) * step**2 / 2
-    )
-    return np.concatenate([gains, offsets])
-
-
-def _toward(trials: Trials, point: Array, target: Array, step: float) -> Array:
-    """Return factors that move all classes at once toward the mixture's true positives."""
+def _toward(trials: Trials, point: Array, target: Array) -> Array:
+    """Return a move of all classes at once, toward the mixture's true positives."""
     n = len(trials.sample.classes)
     if trials.cells:
         point, target = compact_point(point.reshape(n, n)), compact_point(target.reshape(n, n))
     row = 1 / trials.sample.size
     logs = np.log((target[:n] + row) / (point[:n] + row))
-    logs /= np.abs(logs).max() or 1.0
-    return np.asarray(np.exp(step * np.array([[0.5], [1.0]]) * logs))
+    return np.asarray(logs / (np.abs(logs).max() or 1.0))
 
 
-def _blends(trials: Trials, goal: Goal, best: int) -> Array:
-    """Return rules between the best one and the nearest one on the other side of a constraint."""
-    rule, points = trials.rules[best], trials.points
+def _gain_moves(rule: Array, moves: Array, step: float) -> Array:
+    rules = reweighted(rule, np.exp(step * np.vstack([moves, -moves])))
+    rules[:, -1] = rule[-1]
+    return rules
+
+
+def _offset_moves(rule: Array, classes: Array, step: float) -> Array:
+    """Only an offset reaches the rows in which a class has probability 0."""
+    units = np.abs(rule[:-1]).max(axis=0).clip(LEAST_OFFSET, 1.0)
+    rules = np.repeat(rule[None], 2 * len(classes), axis=0)
+    rules[:, -1] += np.vstack([classes, -classes]) * units * step**2 / WIDEST_STEP
+    return rules
+
+
+def _blends(trials: Trials, goal: Goal, current: int) -> Array:
+    """Return rules between a feasible one and the most promising one beyond a constraint."""
+    rule, other = trials.rules[current], _most_promising(goal, trials.points, current)
+    blends = BLENDS[: 0 if other == current else None]
+    return np.asarray(rule + blends[:, None, None] * (trials.rules[other] - rule))
+
+
+def _most_promising(goal: Goal, points: Array, current: int) -> int:
+    """Return the point that gains most per unit of shortfall, or `current` if there is none."""
     rewards, shortfalls = goal.rewards(points), goal.shortfalls(points)
-    across = (rewards > rewards[best]) & (shortfalls > 0)
-    if not across.any() or shortfalls[best] > 0:
-        return np.empty((0, *rule.shape))
-    worth = np.where(across, (rewards - rewards[best]) / np.where(across, shortfalls, 1.0), 0.0)
-    other = trials.rules[int(worth.argmax())]
-    return np.asarray(rule + BLENDS[:, None, None] * (other - rule))
+    worth = quotient(rewards - rewards[current], shortfalls)
+    return int(worth.argmax()) if worth.max() > 0 and shortfalls[current] == 0 else current

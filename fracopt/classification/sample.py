@@ -20,10 +20,15 @@ from fracopt.classification.decision import PIECE_CELLS, Decision, first_best
 from fracopt.classification.probabilities import Floats, as_block
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.compiled import compiled
+from fracopt.core.ratios import quotient
 from fracopt.metrics.coordinates import check_cell_classes
 from fracopt.metrics.labels import Labels
 
 T = TypeVar("T")
+
+#: The weight, in rows, of the expected recall against the counted one. On held-out data anything
+#: from 3 to 10 did equally well.
+PRIOR_ROWS = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,7 @@ class Sample:
     precision: str
     class_weights: Array | None = None  # a recalibration that every rule applies first
     applied: bool = False  # whether `proba` already holds the recalibrated values
+    blend: Array | None = None  # see `steadied`: factors for counted and for expected hits
 
     def fold(self, function: Callable[..., T], merge: Callable[[T, T], T] = operator.add) -> T:
         """Merge ``function(probabilities, codes, weights)`` over all blocks."""
@@ -57,11 +63,21 @@ class Sample:
         )
         return replace(self, proba=proba, class_weights=class_weights, applied=True)
 
+    def steadied(self) -> Sample:
+        """Return the sample with a less noisy estimate of each rule's true positives.
+
+        The recall of a class with a handful of rows is mostly luck, and a search would chase it.
+        The recall that the probabilities expect uses every row, and serves as a prior for it.
+        """
+        prior = PRIOR_ROWS / (PRIOR_ROWS + self.supports * self.size)
+        to_recall = quotient(self.supports, self.fold(column_masses) / self.total)
+        return replace(self, blend=np.array([1 - prior, prior * to_recall]))
+
     def count(self, rules: Array) -> Array:
         """Return each rule's point in one pass: compact coordinates, or cells for matrix rules."""
-        return (
-            self.fold(partial(_count if rules.shape[1] == 2 else _count_cells, rules)) / self.total
-        )
+        if rules.shape[1] > 2:
+            return self.fold(partial(_count_cells, rules)) / self.total
+        return self.fold(partial(_count, rules, self.blend)) / self.total
 
     def confusions(self, decisions: list[Decision]) -> Array:
         """Return the whole confusion matrix of each of this sample's decisions."""
@@ -90,6 +106,18 @@ def weighting_rules(gains: Array, cells: bool) -> Array:
     return rules
 
 
+def column_masses(block: Floats, codes: Any, weights: Any) -> Array:
+    """Return the sum of each column of a block, by the rows' weights."""
+    if weights is not None:
+        return np.asarray(np.einsum("i,ij->j", weights, block), dtype=np.float64)
+    # NumPy sums long rows many times faster than short ones, so join the rows in groups.
+    n = block.shape[1]
+    group = max(1, 256 // n)
+    whole = len(block) // group * group
+    joined = block[:whole].reshape(-1, group * n).sum(axis=0, dtype=np.float64)
+    return np.asarray(joined.reshape(group, n).sum(axis=0) + block[whole:].sum(axis=0))
+
+
 def _prepare(precision: str, class_weights: Array | None, rows: Any) -> Floats:
     block = as_block(rows, precision)
     return block if class_weights is None else _reweight(block, class_weights.astype(block.dtype))
@@ -107,10 +135,15 @@ def _visit(
     return function(_prepare(precision, class_weights, rows), codes, weights)
 
 
-def _count(rules: Array, block: Floats, codes: Any, weights: Any) -> Array:
+def _count(rules: Array, blend: Array | None, block: Floats, codes: Any, weights: Any) -> Array:
+    gains, offsets, n = rules[:, 0], rules[:, 1], block.shape[1]
     if codes is None:
-        return kernels.count_expected(block, weights, rules[:, 0], rules[:, 1])
-    return kernels.count(block, codes, weights, rules[:, 0], rules[:, 1])
+        return kernels.count_expected(block, weights, gains, offsets)
+    counts = kernels.count(block, codes, weights, gains, offsets)
+    if blend is not None:
+        expected = kernels.count_expected(block, weights, gains, offsets)
+        counts[:, :n] = blend[0] * counts[:, :n] + blend[1] * expected[:, :n]
+    return counts
 
 
 def _count_cells(rules: Array, block: Floats, codes: Any, weights: Any) -> Array:

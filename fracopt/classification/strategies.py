@@ -16,6 +16,7 @@ from fracopt.classification.sample import rule_of
 from fracopt.classification.thresholds import Thresholds
 from fracopt.classification.trials import Trials, reweighted
 from fracopt.core.arrays import Array
+from fracopt.core.means import Mean
 from fracopt.core.objective import Custom
 from fracopt.core.ratios import MinOfRatios, SumOfRatios
 from fracopt.core.result import INTERRUPTED, Result, Status
@@ -30,6 +31,8 @@ SEED_POWERS = np.array([0.0, 0.3, 0.7, 1.0])
 #: A last pass tilts the best rule toward, and away from, the rare classes. It mends a systematic
 #: error in the probabilities, and with one free number it cannot overfit much.
 TILT_POWERS = np.array([-0.3, -0.15, 0.15, 0.3])
+#: A class with this many rows needs no steadying of its counts.
+MANY_ROWS = 500
 #: Limits for the general solvers. On a finite sample more effort only fits the noise.
 N_STARTS, MAX_ITER, HEURISTIC_TOL = 2, 100, 1e-4
 #: Thresholds are scored in batches of this size, or thinned to the second if a Python function
@@ -44,27 +47,87 @@ def search_rules(
 ) -> Result[RandomizedClassifier]:
     """Fill `trials` with candidates, and return the solver's own result, which is a mixture."""
     sample, f = trials.sample, goal.form.objective(goal.cells)
-    labelled = sample.codes is not None
-    if labelled and len(sample.classes) == 2:
+    if sample.codes is not None and len(sample.classes) == 2:
         oracle = oracle_of(sample)
         _add_best_threshold(trials, goal, oracle._thresholds)
         return _solve(trials, goal, oracle, rng, advance)
-    if labelled and isinstance(f, SumOfRatios) and len(f) > 1 and not goal.requirements:
+    if goal.requirements:
+        return _solve_constrained(trials, goal, rng, advance)
+    if sample.codes is None:
+        return _solve_and_polish(trials, goal, rng, advance)
+    if isinstance(f, SumOfRatios) and len(f) > 1:
         trials.favour_rare(START_POWERS)
-        result = ascend_together(
-            trials, smoothed(goal.form, goal.cells, sample.size), goal.sign, advance
-        )
-    else:
-        trials.favour_rare(SEED_POWERS)
-        result = _solve(trials, goal, oracle_of(sample, trials.untuned), rng, advance)
+        f = smoothed(goal.form, goal.cells, sample.size)
+        result = ascend_together(trials, f, goal.sign, advance)
+        _tilt(trials, goal)
+        return result
+    # Means and minima of per-class figures hang on the rarest class, whose counts are noisiest.
+    hangs_on_rarest = isinstance(_innermost(f), Mean | MinOfRatios) or f.curvature == "linear"
+    if hangs_on_rarest and not goal.cells and sample.supports.min() * sample.size < MANY_ROWS:
+        return _solve_steadied(trials, goal, rng, advance)
+    return _solve_and_polish(trials, goal, rng, advance)
+
+
+def _solve_constrained(
+    trials: Trials, goal: Goal, rng: np.random.Generator, advance: Advance
+) -> Result[RandomizedClassifier]:
+    def feasible() -> bool:
+        return not goal.shortfalls(trials.points).all()
+
+    def search_for(other: Goal) -> Result[RandomizedClassifier]:
+        own = Trials(trials.sample, goal.cells, trials.untuned)
+        result = search_rules(own, other, rng, advance)
+        best = other.best(own.points)
+        trials.add(own.rules[best][None], own.points[[best]])
+        return result
+
+    free = search_for(replace(goal, requirements=[]))
+    if free.message.startswith(INTERRUPTED) or (feasible() and not goal.shortfalls(free.x.ravel())):
+        return free
+    result = _solve_and_polish(trials, goal, rng, advance)
+    if result.message.startswith(INTERRUPTED) or result.status is Status.INFEASIBLE:
+        return result
+    if not feasible():  # set out again, from the rules that are best at each constraint alone
+        for requirement in goal.requirements:
+            search_for(Goal(requirement.form, requirement.stated.sign, [], goal.cells))
+        refine(trials, goal, result.x.ravel(), advance)
+    if feasible() and goal.best(np.vstack([result.x.ravel(), trials.points])):
+        # A single rule beats the mixture, as a heuristic oracle allows. Mix again, from that rule.
+        result = _solve(trials, goal, oracle_of(trials.sample, trials.untuned), rng, advance)
+    return result
+
+
+def _solve_and_polish(
+    trials: Trials, goal: Goal, rng: np.random.Generator, advance: Advance
+) -> Result[RandomizedClassifier]:
+    trials.favour_rare(SEED_POWERS)
+    result = _solve(trials, goal, oracle_of(trials.sample, trials.untuned), rng, advance)
     if result.message.startswith(INTERRUPTED):
         return result
-    if goal.requirements or isinstance(f, MinOfRatios):
+    if goal.requirements or isinstance(goal.form.objective(goal.cells), MinOfRatios):
         refine(trials, goal, result.x.ravel(), advance)
-    elif labelled:
-        best = trials.rules[goal.best(trials.points)]
-        trials.count(reweighted(best, trials.rarity(TILT_POWERS)))
+    else:
+        _tilt(trials, goal)
     return result
+
+
+def _solve_steadied(
+    trials: Trials, goal: Goal, rng: np.random.Generator, advance: Advance
+) -> Result[RandomizedClassifier]:
+    """Search on steadier estimates, then count what was found on the labels alone."""
+    estimates = Trials(trials.sample.steadied(), goal.cells, trials.untuned)
+    result = _solve_and_polish(estimates, goal, rng, advance)
+    best = estimates.rules[goal.best(estimates.points)]
+    rules = np.array([best, *map(rule_of, result.mixture.witnesses)])
+    points = trials.sample.count(rules)
+    trials.add(rules[:1], points[:1])
+    mixture = replace(result.mixture, points=points[1:])
+    return replace(result, mixture=mixture, x=mixture.point)
+
+
+def _tilt(trials: Trials, goal: Goal) -> None:
+    best = trials.rules[goal.best(trials.points)]
+    trials.count(reweighted(best, trials.rarity(TILT_POWERS)))
 
 
 def _solve(
@@ -80,8 +143,10 @@ def _solve(
     sense: Any = "max" if goal.sign > 0 else "min"
     search = Search(f, oracle, sense=sense, callback=lambda step: advance("solving"), **options)
     pool = search.base
-    for rule, point in zip(trials.rules, trials.points, strict=True):
-        pool.add(point, sample.decision(rule))
+    pairs = zip(trials.points, map(sample.decision, trials.rules), strict=True)
+    atoms = [pool.add(point, decision) for point, decision in pairs]
+    if goal.requirements or len(sample.classes) == 2:
+        search.start = pool.atom(atoms[goal.best(trials.points)])
     seeded = len(pool)
     constraints = [r.for_solver(cells, sample.size) for r in goal.requirements]
     result = as_classifier(solve(search, constraints, False, N_STARTS, MAX_ITER, rng))

@@ -34,8 +34,12 @@ class Trials:
 
     def count(self, rules: Array) -> Array:
         """Try the given rules, and return their points."""
+        return self.add(*self.preview(rules))
+
+    def preview(self, rules: Array) -> tuple[Array, Array]:
+        """Return the given rules in standard form, and their points, without keeping them."""
         rules = standardized(self.sample, rules, self.untuned)
-        return self.add(rules, self.sample.count(rules))
+        return rules, self.sample.count(rules)
 
     def answer(self, directions: Array) -> Array:
         """Try the plug-in rule of each direction, and return their points."""

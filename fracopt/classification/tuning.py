@@ -33,7 +33,7 @@ MAX_MARGIN_ROUNDS = 10
 #: A mixture comes from a linear program, and may miss a level by that program's tolerance.
 MIXTURE_SHORTFALL = 1e-8
 #: About how many rules a search under constraints keeps.
-KEPT_RULES = 3000
+KEPT_RULES = 1000
 
 
 def tune(
@@ -148,8 +148,7 @@ class _Tuner:
     ) -> None:
         self.randomized, self.rng, self.advance, self.cells = randomized, rng, advance, goal.cells
         self.untuned = _untuned_classes(sample, goal)
-        plain = weighting_rules(np.ones((1, len(sample.classes))), goal.cells)
-        self.argmax = _single(sample, plain[0], sample.count(plain)[0])
+        self.original = sample
         # No recalibration changes the order of one score, and without labels there is none to fit.
         fixed = sample.codes is None or len(sample.classes) == 2
         self.sample = sample if fixed else recalibrate(sample)
@@ -160,18 +159,27 @@ class _Tuner:
         """Return the best classifier that meets the goal's levels, and the solver's result."""
         trials = Trials(self.sample, goal.cells, self.untuned)
         result = search_rules(trials, goal, self.rng, self.advance)
-        points = np.vstack([self.argmax.points, trials.points])
+        self.argmax = self._argmax(trials)
+        points = np.concatenate([trials.points, self.argmax.points])
         best = goal.best(points)
-        single = _single(self.sample, trials.rules[best - 1], points[best]) if best else self.argmax
+        single = self.argmax
+        if best < len(trials):
+            single = _single(self.sample, trials.rules[best], points[best])
+        if self.randomized and _meets(goal, result.mixture):
+            better = goal.rewards(result.x.ravel()) > goal.rewards(points[best])
+            if better or not _meets(goal, single):
+                return result.mixture, result
         if not _meets(goal, single):
-            if not (self.randomized and _meets(goal, result.mixture)):
-                proven = result.status is Status.INFEASIBLE
-                mixable = _meets(goal, result.mixture)
-                raise unmet(goal.requirements, points[best], goal.cells, mixable, proven)
-            return result.mixture, result
-        mix = self.randomized and _meets(goal, result.mixture)
-        better = mix and goal.rewards(result.x.ravel()) > goal.rewards(points[best])
-        return result.mixture if better else single, result
+            mixable, proven = _meets(goal, result.mixture), result.status is Status.INFEASIBLE
+            raise unmet(goal.requirements, points[best], goal.cells, mixable, proven)
+        return single, result
+
+    def _argmax(self, trials: Trials) -> RandomizedClassifier:
+        """Return the model's own rule. A search that began with it has counted it already."""
+        plain = weighting_rules(np.ones((1, len(self.sample.classes))), self.cells)
+        counted = self.sample is self.original and np.array_equal(trials.rules[0], plain[0])
+        point = trials.points[0] if counted else self.original.count(plain)[0]
+        return _single(self.original, plain[0], point)
 
     def margins(self, goal: Goal, classifier: RandomizedClassifier) -> list[Requirement]:
         """Return the requirements, each with the margin that this classifier needs."""

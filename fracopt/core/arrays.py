@@ -88,6 +88,8 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
 
 def row_magnitudes(matrix: Matrix) -> Array:
     """Return the largest absolute entry of each row."""
+    if not is_sparse(matrix):
+        return np.asarray(np.abs(matrix).max(axis=1, initial=0.0))
     if matrix.shape[0] == 0:
         return np.zeros(0)
     return dense(abs(matrix).max(axis=1)).ravel()

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +44,9 @@ class Expression:
     def __mul__(self, other: Any) -> Expression:
         if isinstance(other, Terms) and (known := other.known()) is not None:
             return self._scaled(known)
-        if isinstance(self, Terms) and (known := self.known()) is not None:
-            return other * known  # type: ignore[no-any-return]
+        both = isinstance(self, Terms) and isinstance(other, Expression)
+        if both and (known := cast(Terms, self).known()) is not None:
+            return cast(Expression, other * known)
         return self._scaled(_constant(other, "a product of two terms"))
 
     def __truediv__(self, other: Any) -> Expression:
@@ -243,6 +244,13 @@ class Part(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> Part:
         return Part(self.numerators.take(rows), self.denominators.take(rows), self.weights[rows])
 
+    def merged(self) -> Part:
+        """Return one ratio if all share a denominator, and otherwise this sum as it is."""
+        if len(self.weights) == 1 or not self.denominators.all_equal():
+            return self
+        numerator = self.numerators.scaled(self.weights).total()
+        return Part(numerator, self.denominators.take(np.zeros(1, dtype=np.intp)), np.ones(1))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fractions(Vector):
@@ -289,13 +297,13 @@ class Fractions(Vector):
         )
         fixed, divisors = whole.denominators.fixed()
         if not fixed.any():
-            return Form.of_sum(*whole)
-        # Ratios over constants are one affine term, and a constant folds into a lone ratio.
+            return Form.of_sum(*whole.merged())
+        # Ratios over constants are one affine term. A constant one folds into a lone ratio.
         factors = np.where(fixed, quotient(whole.weights, divisors), 0.0)
         affine = Terms(whole.numerators.scaled(factors)).sum()
         if fixed.all():
             return affine.form()
-        a, b, w = ratios = whole.take(np.flatnonzero(~fixed))
+        a, b, w = ratios = whole.take(np.flatnonzero(~fixed)).merged()
         constant = affine.known()
         if constant is not None and len(w) == 1 and not Form.of_sum(*ratios).vanishing.any():
             return Form.of_sum(a.scaled(w) + b.scaled(constant.reshape(1)), b, np.ones(1))

@@ -51,13 +51,17 @@ class Confusion:
         # `supports` may have a last entry beyond `labels`, for rows that a score leaves out.
         self._supports, self._pos_label = supports, pos_label
         self.labels = tuple(labels)
-        listed = np.arange(len(labels))
-        self.support: Array = read_only(supports[listed])
+        self.support: Array = read_only(supports[: len(labels)].copy())
         self.present: NDArray[np.bool_] = self.support > 0
-        tp, predicted, actual = (maps.take(listed) for maps in Maps.basis(supports))
-        self.tp, self.predicted = Terms(tp), Terms(predicted)
-        minus_tp = tp.scaled(np.full(len(labels), -1.0))
-        self.fp, self.fn = Terms(predicted + minus_tp), Terms(actual + minus_tp)
+        self.tp, self.predicted, self._actual = map(Terms, Maps.basis(supports, len(labels)))
+
+    @cached_property
+    def fp(self) -> Expression:
+        return self.predicted - self.tp
+
+    @cached_property
+    def fn(self) -> Expression:
+        return self._actual - self.tp
 
     @cached_property
     def tn(self) -> Expression:

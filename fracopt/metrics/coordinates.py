@@ -8,6 +8,7 @@ all n * n *cells*.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,12 @@ class Maps:
     cells: Matrix | None = None
 
     @staticmethod
-    def basis(supports: Array) -> tuple[Maps, Maps, Maps]:
-        """Return the diagonal, the column sums and the row sums."""
+    def basis(supports: Array, count: int) -> tuple[Maps, Maps, Maps]:
+        """Return the diagonal, the column sums and the row sums of the first `count` classes."""
         n = len(supports)
         eye = np.eye if n <= DENSE_CLASSES else _sparse_eye
         diagonal, columns, rows = (
-            Maps(supports, eye(n, 3 * n, block * n), np.zeros(n)) for block in range(3)
+            Maps(supports, eye(count, 3 * n, block * n), np.zeros(count)) for block in range(3)
         )
         return diagonal, columns, rows
 
@@ -112,9 +113,9 @@ class Maps:
         margins = _stored(self.margins.sum(axis=0)[None], n)
         return Maps(self.supports, margins, self.constant.sum(keepdims=True), cells)
 
+    @cached_property
     def compact(self) -> Affine:
-        """Return the maps in compact coordinates, in a form that does not depend on spelling."""
-        assert self.cells is None
+        """The maps without `cells`, in compact coordinates, however they were spelled."""
         n = len(self.supports)
         matrix = self.margins[:, : 2 * n]
         offset = self.constant + self.margins[:, 2 * n :] @ self.supports
@@ -143,9 +144,17 @@ class Maps:
             matrix[:, :: n + 1] += diagonal
         return Affine(matrix if self.cells is None else matrix + self.cells, self.constant, (n, n))
 
+    def all_equal(self) -> bool:
+        parts = [
+            self.margins,
+            self.constant[:, None],
+            *([] if self.cells is None else [self.cells]),
+        ]
+        return not any((part[1:] != part[:-1]).sum() for part in parts)
+
     def fixed(self) -> tuple[NDArray[np.bool_], Array]:
         """Return which maps are constant once the supports are known, and their constant parts."""
-        compact = Maps(self.supports, self.margins, self.constant).compact()
+        compact = self.compact
         fixed = compact.magnitudes() == 0
         if self.cells is not None:
             fixed &= dense(abs(self.cells).sum(axis=1)).ravel() == 0

@@ -96,7 +96,7 @@ class Form:
 
     @cached_property
     def _compact(self) -> Composite:
-        return self.build(*(part.compact() for part in self.parts))
+        return self.build(*(part.compact for part in self.parts))
 
     @cached_property
     def _on_cells(self) -> Composite:

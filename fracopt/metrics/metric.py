@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -232,15 +233,24 @@ def _name(definition: Any) -> str:
     )
 
 
+def _parameters(*functions: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Return the parameters that follow the confusion matrix."""
+    each = (list(inspect.signature(function).parameters.items())[1:] for function in functions)
+    return {name: parameter for pairs in each for name, parameter in pairs}
+
+
+@cache  # reading signatures costs as much as a pass over a small data set
+def _catalogue_parameters(name: str) -> dict[str, inspect.Parameter]:
+    return _parameters(*catalogue.signature_sources(name))
+
+
 def _check_parameters(name: str, definition: Any, parameters: dict[str, Any]) -> None:
     if hasattr(definition, "gradient"):
         if parameters:
             raise TypeError(f"Matrices and objectives take no parameters; got {list(parameters)}.")
         return
     named = isinstance(definition, str)
-    accepted: dict[str, inspect.Parameter] = {}
-    for function in catalogue.signature_sources(definition) if named else [definition]:
-        accepted |= dict(list(inspect.signature(function).parameters.items())[1:])
+    accepted = _catalogue_parameters(definition) if named else _parameters(definition)
     open_ended = {key for key, p in accepted.items() if p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     keys = [key for key in accepted if key not in open_ended]
     unknown = [key for key in parameters if key not in keys]

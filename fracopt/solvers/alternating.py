@@ -11,14 +11,14 @@ from fracopt.core.arrays import Array, RandomState, check_choice, check_count, g
 from fracopt.core.biconcave import Biconcave
 from fracopt.core.mixture import Mixture
 from fracopt.core.oracle import Oracle
-from fracopt.core.ratios import SumOfRatios
+from fracopt.core.ratios import Ratios, SumOfRatios
 from fracopt.core.result import Result, Status
 from fracopt.solvers.denominators import positive_denominators
 from fracopt.solvers.dinkelbach import ratio_maximum
 from fracopt.solvers.frank_wolfe import ascend, local_ending, tangents
 from fracopt.solvers.pool import Pool
 from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Ending, Search
-from fracopt.solvers.steps import STEPS, Variant
+from fracopt.solvers.steps import STEPS, Variant, finite_slopes
 
 #: Frank-Wolfe steps per update of u. The paper reports convergence within 3 to 7.
 INNER_STEPS = 5
@@ -27,8 +27,8 @@ INTERIOR = 0.1
 #: A ratio is lifted above zero by this share of its range. At zero its u is 0 and it could never
 #: rise again; a large lift makes the concave steps short.
 LIFT = 0.01
-#: An outcome that varies by less than this share of its coefficients has not been seen to vary.
-NO_SPREAD = 1e-9
+#: The ends of a range are found far more precisely than the lift needs.
+RANGE_TOL = 1e-9
 
 
 def alternating_maximization(
@@ -146,16 +146,19 @@ def restart(
 
 
 def starts(search: Search, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield x0 or the centre, then points near the vertices that random outcomes favour."""
-    pool, terms = search.pool, search.objective.terms
+    """Yield x0 or the centre, then points near the vertices that random emphases favour.
+
+    Local maxima differ in which ratios they favour. So each start asks the oracle about the
+    gradient, at a random atom, of the sum with very uneven random weights.
+    """
+    pool, f = search.pool, search.objective
     pool.any_atom()
     yield pool.centre() if search.start is None else search.start
+    sides = 2 if isinstance(f, Ratios) else 1  # a numerator and its denominator share a weight
     while True:
-        # Dividing by each outcome's spread makes the starts independent of its units.
-        spread = np.ptp(terms(pool.points), axis=0)
-        spread = np.where(spread > NO_SPREAD * terms.magnitudes(), spread, terms.magnitudes())
-        multipliers = rng.standard_normal(len(terms)) / np.where(spread > 0, spread, 1.0)
-        atom, _ = pool.maximize(terms.direction(multipliers))
+        emphasis = np.tile(rng.exponential(size=len(f.terms) // sides) ** 2, sides)
+        slopes, _ = finite_slopes(f, f.terms(pool.points[rng.integers(len(pool))]))
+        atom, _ = pool.maximize(f.terms.direction(emphasis * slopes))
         yield (1 - INTERIOR) * pool.atom(atom) + INTERIOR * pool.centre()
 
 
@@ -163,7 +166,8 @@ def benson_form(f: SumOfRatios, floors: Array, pool: Pool) -> Biconcave:
     """Return Benson's form of `f`, with each signed ratio lifted just above zero on the set."""
     signed = f.numerators.scaled(np.sign(f.weights))
     for i, floor in enumerate(floors):
-        ratio_maximum(pool, signed[i].scaled(-1.0), f.denominators[i], floor, tol=1e-9)
+        for side in (-1.0, 1.0):  # the pool gains the atoms at both ends of the ratio's range
+            ratio_maximum(pool, signed[i].scaled(side), f.denominators[i], floor, RANGE_TOL)
     ratios = signed(pool.points) / f.denominators(pool.points)
     lift = LIFT * np.maximum(np.ptp(ratios, axis=0), np.abs(ratios).max(axis=0))
     return Biconcave(f, shift=lift - ratios.min(axis=0))

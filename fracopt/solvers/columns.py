@@ -1,4 +1,4 @@
-"""Column generation: a linear program over the stored atoms, whose duals ask the oracle for more."""
+"""Column generation: a linear program over the stored atoms, whose duals lead to the next."""
 
 from typing import NamedTuple
 

@@ -36,7 +36,7 @@ class Step(NamedTuple):
 def climb_constrained(
     search: Search, slacks: list[Composite], n_starts: int, rng: np.random.Generator, max_iter: int
 ) -> Ending:
-    """Maximize subject to ``slack(x) >= 0``. Only concave functions give bounds or infeasibility."""
+    """Maximize subject to ``slack(x) >= 0``. Only concave functions allow any proof."""
     pool, objective = search.pool, search.objective
     if isinstance(objective, Ratios):
         objective, _ = positive_denominators(objective, pool)
