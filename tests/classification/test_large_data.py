@@ -1,0 +1,165 @@
+"""Blocks, threads, memory-mapped files and Dask give what one array in memory gives."""
+
+import itertools
+import os
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from joblib import Parallel, delayed
+from numpy.testing import assert_array_equal
+
+import fracopt as fo
+from fracopt.classification import blocks
+from fracopt.classification.sample import Sample
+from tests.classification.helpers import class_weighted, sample
+
+Y, PROBA = sample(6000)
+NAMES = np.array(["d", "a", "c", "b"])
+CASES = {
+    "plain": {"y": Y, "proba": PROBA},
+    "recalibrated": {"y": Y, "proba": class_weighted(Y, PROBA).astype(np.float32)},
+    "weights": {"y": NAMES[Y], "proba": PROBA, "classes": NAMES, "sample_weight": Y % 3 + 1},
+    "one score": {"y": Y == 2, "proba": PROBA[:, 2], "metric": "f1"},
+    "cells": {"y": Y, "proba": PROBA, "metric": fo.Metric("cohen_kappa", weights="linear")},
+    "floor": {"y": Y, "proba": PROBA, "constraints": [fo.at_least("recall", 0.9, label=3)]},
+}
+
+
+def predictions(case):
+    return np.asarray(fo.tune(**case).predict(case["proba"]))
+
+
+def stored(case, store):
+    per_row = ("y", "proba", "sample_weight")
+    return {key: store(key, value) if key in per_row else value for key, value in case.items()}
+
+
+def mapped(path, array):
+    np.save(path, array)
+    return np.load(path, mmap_mode="r")
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_memory_mapped_blocks_give_the_same_predictions(case, tmp_path, monkeypatch):
+    expected = predictions(case)
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8 * 1700)
+    on_disk = stored(case, lambda key, array: mapped(tmp_path / f"{key}.npy", array))
+    assert_array_equal(predictions(on_disk), expected)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_dask_arrays_give_the_same_predictions(case):
+    chunks = {"proba": 2500, "y": 1000, "sample_weight": 6000}
+    lazy = stored(case, lambda key, array: da.from_array(array, chunks[key]))
+    assert_array_equal(predictions(lazy), predictions(case))
+
+
+def test_dask_predictions_are_lazy_and_a_mixture_draws_alike():
+    mixture = fo.beam_f(None, PROBA.mean(axis=0, keepdims=True)).mixture
+    assert len(mixture) > 1
+    lazy = mixture.predict(da.from_array(PROBA, (700, 2)), random_state=1)
+    assert isinstance(lazy, da.Array)
+    assert_array_equal(lazy.compute(), mixture.predict(PROBA, random_state=1))
+
+
+@pytest.mark.parametrize("store", [np.asarray, lambda array: da.from_array(array, 2500)])
+def test_an_error_names_the_row_in_the_whole_array(store, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8 * 1000)
+    proba = PROBA.copy()
+    proba[4321, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4321"):
+        fo.tune(Y, store(proba))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch, weighted):
+    y, proba = sample(100_000, priors=1 / np.arange(1, 41))
+    on_disk = mapped(tmp_path / "proba.npy", class_weighted(y, proba) if weighted else proba)
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    fo.tune(y, on_disk)  # compiling allocates too
+    tracemalloc.start()
+    fo.tune(y, on_disk).predict(on_disk)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < on_disk.nbytes / 8
+
+
+def test_weighted_counts_do_not_depend_on_the_number_of_threads(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8 * 100)
+    weights, points = np.random.default_rng(0).random(len(Y)), []
+    for count in (1, 2, 7):
+        monkeypatch.setattr(blocks, "thread_count", lambda count=count: count)
+        points.append(fo.PluginOracle(PROBA, Y, weights).maximize(np.arange(8.0, 0, -1) ** 4).point)
+    assert_array_equal(points[0], points[1])
+    assert_array_equal(points[0], points[2])
+
+
+def test_python_threads_and_joblib_workers_tune_side_by_side(monkeypatch):
+    expected = [predictions(case) for case in CASES.values()]
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8 * 2000)
+    with ThreadPoolExecutor(6) as executor:
+        threaded = list(executor.map(predictions, CASES.values()))
+    rules = Parallel(n_jobs=2)(delayed(fo.tune)(**case) for case in CASES.values())
+    for index, case in enumerate(CASES.values()):
+        assert_array_equal(threaded[index], expected[index])
+        assert_array_equal(rules[index].predict(case["proba"]), expected[index])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_tune_after_its_parent():
+    script = """
+import multiprocessing, fracopt as fo
+y, proba = fo.datasets.make_probabilities(600_000)
+score = fo.tune(y, proba).score_after
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply(fo.tune, (y, proba)).score_after == score
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
+
+
+@pytest.fixture(scope="class")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+class TestCluster:
+    def test_only_counts_return_from_the_workers(self, client, monkeypatch):
+        case, sizes = CASES["recalibrated"], []
+        compute = sys.modules["dask"].compute
+
+        def measured(*tasks):
+            results = compute(*tasks)
+            sizes.extend(getattr(result, "nbytes", 0) for result in results)
+            return results
+
+        monkeypatch.setattr("dask.compute", measured)
+        proba = da.from_array(case["proba"], (1500, 4)).persist()
+        rule = fo.tune(case["y"], proba)
+        assert 0 < max(sizes) < 1000
+        assert_array_equal(rule.predict(proba).compute(), predictions(case))
+
+    @pytest.mark.parametrize("case", [CASES["plain"], CASES["weights"]], ids=["plain", "weights"])
+    def test_a_worker_lost_part_way_changes_nothing(self, client, monkeypatch, case):
+        expected, passes, count, killed = predictions(case), itertools.count(), Sample.count, []
+        client.wait_for_workers(2)
+
+        def count_and_kill(self, rules):
+            if next(passes) == 1:
+                holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+                killed.append(client.run(os.getpid, workers=[holder])[holder])
+                os.kill(killed[0], 9)
+            return count(self, rules)
+
+        monkeypatch.setattr(Sample, "count", count_and_kill)
+        lazy = {**case, "proba": da.from_array(case["proba"], (1500, 4)).persist()}
+        assert_array_equal(predictions(lazy), expected)
+        assert killed[0] not in client.run(os.getpid).values()
