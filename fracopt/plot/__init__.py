@@ -8,7 +8,7 @@ try:
     import matplotlib  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "fracopt.plot needs matplotlib. Install the `plot` extra: pip install 'fracopt[plot]'",
+        "fracopt.plot needs matplotlib, from the `plot` extra. Run: pip install matplotlib",
         name=error.name,
     ) from error
 

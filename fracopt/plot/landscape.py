@@ -94,6 +94,7 @@ def feasible_set(
         (left, low), (right, high) = corners.min(axis=0), corners.max(axis=0)
         margin = 0.04 * ((right - left) or 1.0)
         ax.set(xlabel="$x_1$", ylabel="$x_2$", xlim=(left - margin, right + margin))
+        ax.locator_params(axis="x", nbins=6)  # the colour bar leaves too little room for more
         style.legend_on_top(ax, low, high)
     return ax
 
@@ -127,7 +128,7 @@ def _heights(objective: Any, corners: Array) -> Any:
 def _draw_path(
     ax: Axes, result: Result[Any], view: Array, name: str, colour: str, marker: str
 ) -> None:
-    look: dict[str, Any] = {"color": colour, "zorder": 3, "clip_on": False, "marker": marker}
+    look: dict[str, Any] = {"color": colour, "zorder": 3, "marker": marker}
     for number, run in enumerate(runs(result)):
         path = np.array([step.x.ravel() for step in run]) @ view
         label = None if number else name or "path"

@@ -14,8 +14,8 @@ from fracopt.plot import style
 
 #: With more classes than this, numbers no longer fit in the cells or over the bars.
 MAX_NUMBERED = 6
-#: With more than this, only some classes are named on an axis.
-MAX_NAMED = 20
+#: With more than this, only some classes are named along a figure's width.
+MAX_NAMED = 24
 #: Names are turned upright once a row of them would take more characters than this.
 MAX_ROW_OF_NAMES = 36
 
@@ -67,7 +67,7 @@ def confusion(
             _number_cells(ax, shares, left)
     if n > MAX_NUMBERED:
         ax.figure.colorbar(image, ax=ax, label="share of the true class", shrink=0.7)
-    places, names = _ticks(classes)
+    places, names = _ticks(classes, MAX_NAMED // 2)
     ax.set_xticks([*places, *(places + shift)], names * 2, rotation=_rotation(names * 2))
     ax.set_yticks(places, names)
     # The room above the matrices keeps their names clear of a title that the caller may add.
@@ -118,7 +118,7 @@ def class_scores(
         bars = ax.bar(np.arange(n) + offset, values, 0.4, color=colour, label=label)
         if n <= MAX_NUMBERED:
             ax.bar_label(bars, fmt="%.2f", padding=2, fontsize="small")
-    places, names = _ticks(tallies[0].labels)
+    places, names = _ticks(tallies[0].labels, MAX_NAMED)
     ax.set_xticks(places, names, rotation=_rotation(names))
     ax.set(xlabel="class", ylabel="F1" if score == "f1" else score)
     ax.set(yticks=np.linspace(0, 1, 6), ylim=(0, 1.2))
@@ -152,8 +152,8 @@ def _number_cells(ax: Axes, shares: Array, left: float) -> None:
         )
 
 
-def _ticks(classes: list[Any]) -> tuple[Array, list[str]]:
-    stride = -(-len(classes) // MAX_NAMED)
+def _ticks(classes: list[Any], most: int) -> tuple[Array, list[str]]:
+    stride = -(-len(classes) // most)
     places = np.arange(0, len(classes), stride, dtype=np.float64)
     return places, [style.plain(label) for label in classes[::stride]]
 
