@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +18,28 @@ from fracopt.core.ratios import quotient
 from fracopt.metrics.coordinates import Maps
 from fracopt.metrics.forms import Form, snapped_ranges
 
-_UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"}
+_OPERATORS = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "matmul": "matmul",
+    "negative": "neg",
+}
+_ALLOWED = (
+    "It may add affine terms, scale them, divide two of them, and take a sum, mean, min, max, "
+    "geometric_mean, harmonic_mean or quadratic_mean. For anything else give a value and a "
+    "gradient: Metric(fracopt.Objective(value, gradient))."
+)
+_LEAST = "for the least of several values write c.join(a, b).min()"
+_PRODUCT = (
+    "a product of two terms; write an F-measure as 2 * tp / (2 * tp + fp + fn), and the root of "
+    "a product of affine terms as c.join(a, b).geometric_mean()"
+)
 
 
 def refuse(what: str) -> NoReturn:
-    raise TypeError(
-        f"A metric cannot use {what}. It may add affine terms, scale them, divide two of them, "
-        "and take a sum, mean, min, geometric_mean, harmonic_mean or quadratic_mean. For anything "
-        "else give a value and a gradient: Metric(fracopt.Objective(value, gradient))."
-    )
+    raise TypeError(f"A metric cannot use {what}. {_ALLOWED}")
 
 
 class Expression:
@@ -44,10 +58,11 @@ class Expression:
     def __mul__(self, other: Any) -> Expression:
         if isinstance(other, Terms) and (known := other.known()) is not None:
             return self._scaled(known)
-        both = isinstance(self, Terms) and isinstance(other, Expression)
-        if both and (known := cast(Terms, self).known()) is not None:
-            return cast(Expression, other * known)
-        return self._scaled(_constant(other, "a product of two terms"))
+        if isinstance(other, Expression) and isinstance(self, Terms):
+            return other._scaled(
+                _constant(self if (own := self.known()) is None else own, _PRODUCT)
+            )
+        return self._scaled(_constant(other, _PRODUCT))
 
     def __truediv__(self, other: Any) -> Expression:
         known = other.known() if isinstance(other, Terms) else None
@@ -58,30 +73,42 @@ class Expression:
         refuse("a ratio within a ratio")
 
     def __radd__(self, other: Any) -> Expression:
-        return self + other
+        return self.__add__(other)
 
     def __rmul__(self, other: Any) -> Expression:
-        return self * other
+        return self.__mul__(other)
 
     def __neg__(self) -> Expression:
-        return self * -1.0
+        return self._scaled(np.array(-1.0))
+
+    def __pos__(self) -> Expression:
+        return self
 
     def __sub__(self, other: Any) -> Expression:
         return self + (-other if isinstance(other, Expression) else -_constant(other, ""))
 
     def __rsub__(self, other: Any) -> Expression:
-        return -self + other
+        return (-self).__add__(other)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or ufunc.__name__ not in {*_UFUNCS, "matmul"}:
+        name = _OPERATORS.get(ufunc.__name__)
+        if ufunc.__name__ in ("minimum", "maximum"):
+            refuse(f"numpy.{ufunc.__name__}; {_LEAST}")
+        if method != "__call__" or name is None:
             refuse(f"numpy.{ufunc.__name__}")
-        name, (left, right) = _UFUNCS.get(ufunc.__name__, "matmul"), inputs
-        if left is self:
-            return getattr(operator, name)(left, right)
-        return getattr(self, f"__r{name}__")(left)
+        if options:  # as in `array += terms`, which would have to store terms in the array
+            refuse("an operation in place on a NumPy array; write total = total + terms")
+        if inputs[0] is self:
+            return getattr(operator, name)(*inputs)
+        return getattr(self, f"__r{name}__")(inputs[0])
 
     def __pow__(self, other: Any) -> NoReturn:
         refuse("a power")
+
+    __rpow__ = __pow__
+
+    def __round__(self, digits: int = 0) -> NoReturn:
+        refuse("rounding")
 
     def __abs__(self) -> NoReturn:
         refuse("an absolute value")
@@ -93,9 +120,10 @@ class Expression:
         refuse("a function of plain numbers, such as math.sqrt")
 
     def __lt__(self, other: Any) -> NoReturn:
-        refuse("a comparison, nor Python's min or max; write terms.min()")
+        refuse(f"a comparison, nor Python's min or max; {_LEAST}")
 
-    __le__ = __gt__ = __ge__ = __lt__
+    # Without the last two, `c.tp[0] == 0` would quietly be False.
+    __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __lt__
 
 
 class Vector(Expression):
@@ -108,6 +136,9 @@ class Vector(Expression):
     def _take(self, rows: NDArray[np.intp]) -> Vector:
         raise NotImplementedError
 
+    def _scaled(self, factors: Array) -> Vector:
+        raise NotImplementedError
+
     def sum(self, axis: None = None, dtype: None = None, out: None = None) -> Vector:
         """Return the sum. The unused parameters let `numpy.sum` call this."""
         raise NotImplementedError
@@ -115,8 +146,19 @@ class Vector(Expression):
     def mean(self, axis: None = None, dtype: None = None, out: None = None) -> Expression:
         return self.sum() / (len(self) if self.shape else 1)
 
+    def min(self, axis: None = None, out: None = None) -> Expression:
+        raise NotImplementedError
+
     def max(self, axis: None = None, out: None = None) -> Expression:
-        return -(-self).min()  # type: ignore[attr-defined, no-any-return]
+        return -self._scaled(np.array(-1.0)).min()
+
+    def prod(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse(_PRODUCT)
+
+    def std(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse("std or var; a standard deviation is (terms - terms.mean()).quadratic_mean()")
+
+    var = std
 
     def __len__(self) -> int:
         if not self.shape:
@@ -124,7 +166,13 @@ class Vector(Expression):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Vector:
-        rows = np.arange(len(self))[index]
+        try:
+            rows = np.arange(len(self))[index]
+        except IndexError:
+            raise IndexError(
+                f"{index!r} is no position among {len(self)} terms. Terms are indexed by position, "
+                "and c.index(label) gives that of a class."
+            ) from None
         if rows.size == 0 or rows.ndim > 1:
             raise ValueError(f"The index {index!r} must select one or more classes.")
         return self._take(rows)
@@ -134,8 +182,10 @@ class Vector(Expression):
 
     def __matmul__(self, other: Any) -> Expression:
         if not isinstance(other, Expression) and np.ndim(other) != 1:
-            refuse("a product with a matrix; write c.inner(matrix)")
-        return (self * other).sum()  # type: ignore[attr-defined, no-any-return]
+            refuse("a product with a matrix; write c.join(*(row @ terms for row in matrix))")
+        product = self * other
+        assert isinstance(product, Vector)
+        return product.sum()
 
     __rmatmul__ = __matmul__
 
@@ -183,7 +233,8 @@ class Terms(Vector):
 
     def min(self, axis: None = None, out: None = None) -> Finished:
         """Return the least term, which is concave."""
-        return Finished(Form.of_minimum(self.maps, self._over_one().denominators))
+        ones = self._over_one().denominators
+        return Finished(Form.of_minimum(self.maps, ones, np.zeros(len(ones))))
 
     def geometric_mean(self) -> Finished:
         """Return the geometric mean of non-negative terms, which is concave."""
@@ -230,7 +281,7 @@ class Terms(Vector):
         return self._spread(shape), terms._spread(shape), not shape
 
     def _spread(self, shape: tuple[int, ...]) -> Maps:
-        return self.maps if shape == self.shape else self.maps.take(np.zeros(shape, dtype=np.intp))
+        return self.maps if shape == self.shape else self.maps.repeated(shape[0])
 
     def __repr__(self) -> str:
         return f"<affine terms of shape {self.shape}>"
@@ -271,7 +322,8 @@ class Fractions(Vector):
             shape = _common_shape(self.shape, terms.shape)
             other = Fractions((Terms(terms._spread(shape))._over_one(),), single=not shape)
         if self.shape != other.shape:
-            refuse(f"a sum of ratios of the shapes {self.shape} and {other.shape}")
+            _common_shape(self.shape, other.shape)
+            refuse("a vector plus a single ratio; reduce the vector first, as with .mean()")
         return Fractions(self.parts + other.parts, self.single)
 
     def sum(self, axis: None = None, dtype: None = None, out: None = None) -> Fractions:
@@ -279,10 +331,7 @@ class Fractions(Vector):
 
     def min(self, axis: None = None, out: None = None) -> Finished:
         """Return the least ratio."""
-        if self.single or len(self.parts) > 1:
-            refuse("a minimum of sums of ratios")
-        numerators, denominators, weights = self.parts[0]
-        return Finished(Form.of_minimum(numerators.scaled(weights), denominators))
+        return Finished(Form.of_minimum(*self._entries("a minimum of sums of ratios")))
 
     def geometric_mean(self) -> NoReturn:
         refuse("a geometric, harmonic or quadratic mean of ratios, which is not concave")
@@ -305,12 +354,30 @@ class Fractions(Vector):
             return affine.form()
         a, b, w = ratios = whole.take(np.flatnonzero(~fixed)).merged()
         constant = affine.known()
+        if constant is not None and constant == 0:
+            return Form.of_sum(*ratios)
         if constant is not None and len(w) == 1 and not Form.of_sum(*ratios).vanishing.any():
             return Form.of_sum(a.scaled(w) + b.scaled(constant.reshape(1)), b, np.ones(1))
         rest = affine._over_one()
         return Form.of_sum(
             Maps.stack([a, rest.numerators]), Maps.stack([b, rest.denominators]), np.append(w, 1.0)
         )
+
+    def _entries(self, otherwise: str) -> tuple[Maps, Maps, Array]:
+        """Write each entry as ``numerator / denominator + shift``, or refuse."""
+        count = 1 if self.single else len(self)
+        shifts, ratios = np.zeros(count), []
+        for part in self.parts:
+            a, b, weights = part = part.merged() if self.single else part
+            (a_fixed, tops), (b_fixed, bottoms) = a.fixed(), b.fixed()
+            if len(weights) == count and a_fixed.all() and b_fixed.all():
+                shifts += weights * quotient(tops, bottoms)
+            else:
+                ratios.append(part)
+        if len(ratios) != 1 or len(ratios[0].weights) != count:
+            refuse(otherwise)
+        a, b, weights = ratios[0]
+        return a.scaled(weights), b, shifts
 
     def _take(self, rows: NDArray[np.intp]) -> Fractions:
         return Fractions(tuple(p.take(np.atleast_1d(rows)) for p in self.parts), rows.ndim == 0)
@@ -339,11 +406,39 @@ class Finished(Expression):
     def form(self) -> Form:
         return self.result
 
+    def sum(self, *arguments: Any, **options: Any) -> Finished:
+        """Return this value, since it is a single one already."""
+        return self
+
+    mean = min = max = sum
+
     def __repr__(self) -> str:
         return f"<{self.result.kind} function of the confusion matrix>"
 
 
+def join(values: Sequence[Any], like: Terms) -> Vector:
+    """Return one vector of the entries of all values. `like` supplies the confusion matrix."""
+    if not values or any(isinstance(value, Finished | list | tuple) for value in values):
+        raise TypeError("join takes terms, ratios or numbers, each as an argument of its own.")
+    items = [value if isinstance(value, Fractions) else like._lifted(value) for value in values]
+    affine = [item.maps for item in items if isinstance(item, Terms)]
+    if len(affine) == len(items):
+        return Terms(Maps.stack(affine))
+    entries = [
+        (item.maps, item._over_one().denominators, np.zeros(len(item.maps)))
+        if isinstance(item, Terms)
+        else item._entries("a sum of ratios in join")
+        for item in items
+    ]
+    numerators, denominators, shifts = zip(*entries, strict=True)
+    constant = like._lifted(np.concatenate(shifts))._over_one()
+    ratios = Part(Maps.stack(list(numerators)), Maps.stack(list(denominators)), constant.weights)
+    return Fractions((ratios, constant), single=False)
+
+
 def _constant(value: Any, otherwise: str) -> Array:
+    if isinstance(value, float | int) and math.isfinite(value):
+        return np.array(float(value))
     if isinstance(value, Expression):
         refuse(otherwise)
     return finite_array("A constant in the metric", value)

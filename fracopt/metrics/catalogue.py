@@ -16,6 +16,7 @@ Symbolic = Any
 
 
 def accuracy(c: Symbolic) -> Symbolic:
+    c.require_all_labels()
     return c.tp.sum()
 
 
@@ -33,6 +34,7 @@ def predicted_share(c: Symbolic) -> Symbolic:
 
 def cohen_kappa(c: Symbolic, weights: str | None = None) -> Symbolic:
     """One ratio: with fixed supports, chance disagreement is linear in the predicted shares."""
+    c.require_all_labels()
     if weights is None:
         observed, chance = 1 - c.tp.sum(), (1 - c.support) @ c.predicted
     else:
@@ -67,25 +69,32 @@ def min_fbeta(c: Symbolic, beta: float) -> Symbolic:
 
 def matthews_corrcoef(c: Symbolic) -> Symbolic:
     """A function of the accuracy and the predicted shares that fits none of the structures."""
-    truth_spread = c.support @ (1 - c.support)
-
-    def parts(z: Array) -> tuple[float, float]:
-        covariance, spread = z[0] - c.support @ z[1:], z[1:] @ (z[1:].sum() - z[1:])
-        return covariance, spread if np.count_nonzero(z[1:] > 0) > 1 and truth_spread > 0 else 0.0
-
-    def value(z: Array) -> float:
-        covariance, spread = parts(z)
-        return float(covariance / np.sqrt(truth_spread * spread)) if spread > 0 else 0.0
-
-    def gradient(z: Array) -> Array:
-        covariance, spread = parts(z)
-        rise = np.append(1.0, -c.support)
-        if spread <= 0:  # a constant classifier: any covariance is an improvement
-            return rise
-        rise[1:] -= covariance * (z[1:].sum() - z[1:]) / spread
-        return np.asarray(rise / np.sqrt(truth_spread * spread))
-
+    c.require_all_labels()
+    # Not closures: a tuned rule keeps its constraints' objectives, and must stay picklable.
+    value, gradient = partial(_correlation, c.support), partial(_correlation_gradient, c.support)
     return c.apply(Objective(value, gradient), c.tp.sum(), c.predicted)
+
+
+def _moments(support: Array, z: Array) -> tuple[float, float, float]:
+    """Return the covariance and both variances, from the accuracy and the predicted shares."""
+    predicted = z[1:]
+    varies = np.count_nonzero(predicted > 0) > 1
+    spread = predicted @ (predicted.sum() - predicted) if varies else 0.0
+    return z[0] - support @ predicted, float(support @ (1 - support)), float(spread)
+
+
+def _correlation(support: Array, z: Array) -> float:
+    covariance, truth_spread, spread = _moments(support, z)
+    return float(covariance / np.sqrt(truth_spread * spread)) if truth_spread * spread > 0 else 0.0
+
+
+def _correlation_gradient(support: Array, z: Array) -> Array:
+    covariance, truth_spread, spread = _moments(support, z)
+    rise = np.append(1.0, -support)
+    if truth_spread * spread <= 0:  # a constant classifier: any covariance is an improvement
+        return rise
+    rise[1:] -= covariance * (z[1:].sum() - z[1:]) / spread
+    return np.asarray(rise / np.sqrt(truth_spread * spread))
 
 
 # Families: each gives a numerator and a denominator per class, to be averaged in four ways.
@@ -101,7 +110,7 @@ def _fbeta(c: Symbolic, beta: float) -> tuple[Symbolic, Symbolic]:
     """With beta = 1 these are the paper's A^i and B^i, whose diagonal entries are both 2."""
     check_positive("beta", beta)
     hits = (1 + beta**2) * c.tp
-    return hits, c.predicted + beta**2 * (c.tp + c.fn)
+    return hits, c.predicted + beta**2 * c.actual
 
 
 def _jaccard(c: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -118,7 +127,7 @@ def _precision(c: Symbolic) -> tuple[Symbolic, Symbolic]:
 
 
 def _recall(c: Symbolic) -> tuple[Symbolic, Symbolic]:
-    return c.tp, c.tp + c.fn
+    return c.tp, c.actual
 
 
 Family = Callable[..., tuple[Symbolic, Symbolic]]

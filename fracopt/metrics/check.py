@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from fracopt.core.arrays import Array
+from fracopt.metrics.coordinates import check_cell_classes, compact_point
 from fracopt.metrics.forms import Form, Kind
+from fracopt.metrics.labels import brief
 
 #: Random confusion matrices at which corrections are tried; fewer for very many classes.
 SAMPLES, SAMPLE_CELLS = 300, 3_000_000
@@ -26,6 +28,7 @@ _SOLVERS: dict[Kind, tuple[str, str]] = {
     ),
     "general": ("Frank-Wolfe", "none"),
 }
+_UNSOLVABLE = ("none", "none: a denominator changes sign, so there is no maximum")
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +49,8 @@ class MetricCheck:
         For each class, the score of always predicting it.
     vanishing
         The ratios whose denominator some classifier brings to zero.
+    sign_changes
+        Those among them whose denominator takes both signs. Such a metric cannot be tuned.
     harmful_correction
         A pair (true class, predicted class) such that correcting that error can worsen the score,
         or None if none was found at a few hundred random confusion matrices.
@@ -58,21 +63,25 @@ class MetricCheck:
     perfect: float
     constant: dict[Any, float]
     vanishing: tuple[int, ...]
+    sign_changes: tuple[int, ...]
     harmful_correction: tuple[Any, Any] | None
 
     def __repr__(self) -> str:
         constants = [f"{label!r}: {score:.4g}" for label, score in self.constant.items()]
         denominators = "never zero"
-        if self.vanishing:
+        if self.sign_changes:
+            denominators = f"WARNING: of both signs in the ratios {brief(self.sign_changes)}"
+        elif self.vanishing:
             denominators = (
-                f"can be zero in the ratios {list(self.vanishing)}, which then count as 0"
+                f"can be zero in the ratios {brief(self.vanishing)}, which then count as 0"
             )
         corrections = "none found that worsens the score"
         if self.harmful_correction is not None:
             truth, predicted = self.harmful_correction
             corrections = (
                 f"WARNING: correcting a {truth!r} that was predicted as {predicted!r} can worsen "
-                "the score. Is a matrix transposed? The truth belongs in rows."
+                "the score. Is a matrix transposed? The truth belongs in rows. Is it a loss? "
+                "That needs greater_is_better=False."
             )
         lines = {
             "metric": self.name,
@@ -91,36 +100,46 @@ def check_form(
     name: str, form: Form, greater_is_better: bool, supports: Array, labels: Sequence[Any]
 ) -> MetricCheck:
     """Examine a metric for the given classes."""
+    n, cells = len(labels), form.needs_cells
+    check_cell_classes(n)
     reward = form if greater_is_better else form.scaled(-1.0)
 
-    def score(confusion: Array) -> float:
-        return float(form.values(confusion.ravel(), cells=True))
+    def always(column: int) -> Array:
+        chosen = (np.arange(n) == column).astype(np.float64)
+        return np.outer(supports, chosen).ravel() if cells else np.append(supports * chosen, chosen)
 
-    perfect = score(np.diag(supports))
-    columns = np.eye(len(labels))
-    constant = {label: score(np.outer(supports, columns[j])) for j, label in enumerate(labels)}
+    perfect = float(form.values(_point(np.diag(supports), cells), cells))
+    constant = {label: float(form.values(always(j), cells)) for j, label in enumerate(labels)}
+    low, high = form.denominator_ranges
+    sign_changes = tuple(np.flatnonzero((low < 0) & (high > 0)).tolist())
     harmful = _harmful_correction(reward, supports)
     return MetricCheck(
         name,
         reward.kind,
-        *_SOLVERS[reward.kind],
+        *(_UNSOLVABLE if sign_changes else _SOLVERS[reward.kind]),
         perfect=perfect,
         constant=constant,
         vanishing=tuple(np.flatnonzero(form.vanishing).tolist()),
+        sign_changes=sign_changes,
         harmful_correction=harmful and (labels[harmful[0]], labels[harmful[1]]),
     )
 
 
+def _point(confusion: Array, cells: bool) -> Array:
+    return confusion.ravel() if cells else compact_point(confusion)
+
+
 def _harmful_correction(reward: Form, supports: Array) -> tuple[int, int] | None:
     """Find a cell (i, j) from which moving mass to (i, i) lowers the reward."""
-    n, rng = len(supports), np.random.default_rng(0)
-    objective = reward.objective(cells=True)
+    n, cells, rng = len(supports), reward.needs_cells, np.random.default_rng(0)
+    objective = reward.objective(cells)
     for sample in range(max(3, min(SAMPLES, SAMPLE_CELLS // n**2))):
         # From useless to nearly perfect classifiers, with uneven errors.
         rates = rng.dirichlet(np.full(n, 0.5), size=n) + sample % 3 * rng.random() * n * np.eye(n)
         confusion = supports[:, None] * rates / rates.sum(axis=1, keepdims=True)
-        slopes = objective.outer_gradient(objective.terms(confusion.ravel()))
-        gradient = objective.terms.direction(slopes).reshape(n, n)
+        slopes = objective.outer_gradient(objective.terms(_point(confusion, cells)))
+        flat = objective.terms.direction(slopes)
+        gradient = flat.reshape(n, n) if cells else np.diag(flat[:n]) + flat[n:]
         gains = (np.diagonal(gradient)[:, None] - gradient) * (supports > 0)[:, None]
         if gains.min() < -SLOPE_ROUNDING * np.abs(gradient).max():
             truth, predicted = divmod(int(gains.argmin()), n)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from numbers import Integral
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.objective import Custom
 from fracopt.core.ratios import SumOfRatios
-from fracopt.metrics.algebra import Expression, Finished, Fractions, Part, Terms
+from fracopt.metrics.algebra import Expression, Finished, Fractions, Part, Terms, Vector, join
 from fracopt.metrics.coordinates import Maps, check_cell_classes
 from fracopt.metrics.forms import Form
 from fracopt.metrics.labels import brief
@@ -30,8 +31,8 @@ class Confusion:
 
     A metric's function receives one as its first argument. Its terms have one entry per class.
     They can be indexed, added, multiplied by numbers and divided by each other, and reduced with
-    ``sum``, ``mean``, ``min``, ``geometric_mean``, ``harmonic_mean`` or ``quadratic_mean``.
-    ``c[i, j]`` is one cell.
+    ``sum``, ``mean``, ``min``, ``max``, ``geometric_mean``, ``harmonic_mean`` or
+    ``quadratic_mean``. ``c[i, j]`` is one cell. Indices are positions; `index` finds a label's.
 
     Attributes
     ----------
@@ -39,8 +40,10 @@ class Confusion:
         Each class's true and false positives and negatives, against all other classes.
     predicted
         The share of rows predicted as each class, ``tp + fp``.
+    actual
+        The share of rows that belong to each class, ``tp + fn``, as a row sum of the matrix.
     support
-        The share of rows that belong to each class, ``tp + fn``, as plain numbers.
+        The same shares as plain numbers.
     present
         Which classes have any support.
     labels
@@ -53,7 +56,7 @@ class Confusion:
         self.labels = tuple(labels)
         self.support: Array = read_only(supports[: len(labels)].copy())
         self.present: NDArray[np.bool_] = self.support > 0
-        self.tp, self.predicted, self._actual = map(Terms, Maps.basis(supports, len(labels)))
+        self.tp, self.predicted, self.actual = map(Terms, Maps.basis(supports, len(labels)))
 
     @cached_property
     def fp(self) -> Expression:
@@ -61,7 +64,7 @@ class Confusion:
 
     @cached_property
     def fn(self) -> Expression:
-        return self._actual - self.tp
+        return self.actual - self.tp
 
     @cached_property
     def tn(self) -> Expression:
@@ -79,7 +82,7 @@ class Confusion:
 
     @property
     def positive(self) -> int:
-        """The index of `pos_label`. For two classes it defaults to 1 or True, else the second."""
+        """The index of `pos_label`. By default 1 among 0, 1 and -1, and else the second of two."""
         if self._pos_label is not None:
             return self.index(self._pos_label)
         if len(self._supports) > 2:
@@ -88,6 +91,11 @@ class Confusion:
                 "with pos_label= in Metric or label= in a constraint, or use a macro average."
             )
         conventional = set(self.labels) <= {0, 1} or set(self.labels) <= {-1, 1}
+        if not conventional and len(self._supports) == 1:
+            raise ValueError(
+                f"Only the class {self.labels[0]!r} occurs, so it is unknown whether that is the "
+                "positive one. Name the positive class with pos_label= in Metric."
+            )
         return self.index(1) if conventional else len(self.labels) - 1
 
     def index(self, label: Any) -> int:
@@ -104,13 +112,21 @@ class Confusion:
         coefficients = Affine.parse("The matrix", [matrices] if single else matrices, "", None)
         return Terms(self._maps(coefficients), single)
 
-    def __getitem__(self, cell: tuple[int, int]) -> Terms:
-        if not (isinstance(cell, tuple) and len(cell) == 2 and all(map(np.isscalar, cell))):
-            raise TypeError("c[i, j] takes two positions. For several cells use c.inner(matrix).")
-        check_cell_classes(len(self.labels))
-        matrix = np.zeros((len(self.labels),) * 2)
-        matrix[cell] = 1.0
+    def __getitem__(self, cell: Any) -> Terms:
+        n, pair = len(self.labels), isinstance(cell, tuple) and len(cell) == 2
+        if not (pair and all(isinstance(k, Integral) and -n <= int(k) < n for k in cell)):
+            raise TypeError(
+                f"c[i, j] takes two positions below {n}, not {cell!r}. c.index(label) gives the "
+                "position of a class, and c.inner(matrix) sums several cells."
+            )
+        check_cell_classes(n)
+        matrix = np.zeros((n, n))
+        matrix[int(cell[0]), int(cell[1])] = 1.0
         return self.inner(matrix)
+
+    def join(self, *values: Any) -> Vector:
+        """Return one vector of the entries of all the given terms, ratios and numbers."""
+        return join(values, self.tp)
 
     def apply(self, objective: Any, *terms: Terms) -> Expression:
         """Return an `Objective` of the given affine terms, joined into one vector.
@@ -123,7 +139,7 @@ class Confusion:
             maps = Maps.stack([item.maps for item in terms])
             expects: tuple[int, ...] = (len(maps),)
         else:
-            self._require_all_labels()
+            self.require_all_labels()
             maps, expects = Maps.each_cell(self._supports), (len(self.labels),) * 2
         return Finished(Form((maps,), partial(Custom, objective, expects=expects)))
 
@@ -132,18 +148,30 @@ class Confusion:
         return Fractions((part,), single=True)
 
     def _maps(self, coefficients: Affine) -> Maps:
-        self._require_all_labels()
+        self.require_all_labels()
         n = len(self.labels)
         if coefficients.shape != (n, n):
             raise ValueError(
                 f"With {n} classes the metric's matrices must have shape {(n, n)}, not "
-                f"{coefficients.shape}. In SumOfRatios, put even a single matrix in a list."
+                f"{coefficients.shape}. If a class does not occur in the data, list all with "
+                "labels=. In SumOfRatios, put even a single matrix in a list."
             )
         return Maps.from_cells(self._supports, coefficients)
 
-    def _require_all_labels(self) -> None:
+    def require_all_labels(self) -> None:
+        """Refuse to be scored on a selection of the classes."""
         if len(self.labels) < len(self._supports):
             raise ValueError("This metric reads the whole matrix, so labels must list every class.")
+
+    def _refuse_as_array(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "The confusion matrix is symbolic, not an array. Use c.tp for its diagonal, c.actual "
+            "and c.predicted for its row and column sums, c[i, j] for a cell and c.inner(M) for "
+            "(M * c).sum(). Its sum is 1."
+        )
+
+    __array__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = __rmatmul__ = _refuse_as_array
+    sum = diagonal = trace = _refuse_as_array
 
     def __repr__(self) -> str:
         return f"<symbolic confusion matrix of the classes {brief(self.labels)}>"

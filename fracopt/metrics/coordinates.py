@@ -15,7 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, Matrix, dense, is_sparse, scale_rows, stack_rows
+from fracopt.core.arrays import (
+    Array,
+    Matrix,
+    check_affordable,
+    dense,
+    is_sparse,
+    scale_rows,
+    stack_rows,
+)
 
 #: Up to this many classes dense coefficients are faster; beyond it, sparse ones.
 DENSE_CLASSES = 40
@@ -25,6 +33,8 @@ MAX_CELL_CLASSES = 2048
 SAME_ENTRY = 1e-13
 #: Maps whose ranges are found at once; it bounds the dense work array.
 RANGE_BATCH = 256
+
+_TOO_DENSE = "It repeats a sum over all classes once per class; use fewer classes or another form."
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +107,11 @@ class Maps:
         cells = None if self.cells is None else self.cells[rows]
         return Maps(self.supports, self.margins[rows], self.constant[rows], cells)
 
+    def repeated(self, count: int) -> Maps:
+        """Return a single map `count` times."""
+        check_affordable("The metric's terms", count * self._stored_entries(), _TOO_DENSE)
+        return self.take(np.zeros(count, dtype=np.intp))
+
     def scaled(self, factors: Array) -> Maps:
         cells = None if self.cells is None else scale_rows(self.cells, factors)
         margins = scale_rows(self.margins, factors)
@@ -137,6 +152,8 @@ class Maps:
         n = len(self.supports)
         check_cell_classes(n)
         if is_sparse(self.margins):
+            lines = self.margins[:, n:].nnz  # each fills a row or a column of its matrix
+            check_affordable("The metric's matrices", lines * n, _TOO_DENSE)
             matrix = self.margins @ _margins_of_cells(n)
         else:
             diagonal, columns, rows = np.split(self.margins, 3, axis=1)
@@ -174,14 +191,18 @@ class Maps:
         n = len(self.supports)
         if self.cells is not None or n == 1:
             rows = self.on_cells().matrix
-            cheapest = [dense(rows[[i]]).reshape(n, n).min(axis=1) for i in range(len(self))]
-            return np.asarray(self.constant + np.array(cheapest) @ self.supports)
+            each = [dense(rows[[i]]).reshape(n, n).min(axis=1) for i in range(len(self))]
+            return np.asarray(self.constant + np.array(each) @ self.supports)
         margins = dense(self.margins)
         diagonal, columns, rows = margins[:, :n], margins[:, n : 2 * n], margins[:, 2 * n :]
         two = np.partition(columns, 1, axis=1)
         elsewhere = np.where(columns == two[:, :1], two[:, 1:2], two[:, :1])
         cheapest = rows + np.minimum(diagonal + columns, elsewhere)
         return np.asarray(self.constant + cheapest @ self.supports)
+
+    def _stored_entries(self) -> int:
+        # The size of a sparse array is its number of nonzeros.
+        return int(self.margins.size + (0 if self.cells is None else self.cells.size))
 
     def _cells_or_zeros(self) -> Matrix:
         n = len(self.supports)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite, Scaled
-from fracopt.core.ratios import MinOfRatios, SumOfRatios, sum_of_ratios
+from fracopt.core.ratios import MinOfRatios, SumOfRatios, quotient, sum_of_ratios
 from fracopt.metrics.coordinates import Maps
 
 Kind: TypeAlias = Literal[
@@ -23,6 +23,20 @@ Kind: TypeAlias = Literal[
 #: An outcome below this share of the terms that sum to it is zero. Without this, a ratio such as
 #: tn / (tn + fn) would divide one rounding error by another.
 CANCELLED = 1e-14
+
+
+class ShiftedMinimum(MinOfRatios):
+    """The least of ``a_i / b_i + shifts[i]``. Solvers see the ratios ``(a_i + s_i b_i) / b_i``."""
+
+    def __init__(self, numerators: Affine, denominators: Affine, shifts: Array) -> None:
+        super().__init__(numerators + denominators.scaled(shifts), denominators)
+        self.unshifted, self.shifts = numerators, shifts
+
+    def outer(self, outcomes: Array) -> Array:
+        # Where a ratio counts as 0, its shift must remain.
+        numerators, denominators = self.split(outcomes)
+        entries = np.where(denominators == 0, self.shifts, quotient(numerators, denominators))
+        return np.asarray(entries.min(axis=-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +55,8 @@ class Form:
         return Form((numerators, denominators), lambda a, b: sum_of_ratios(a, b, weights), True)
 
     @staticmethod
-    def of_minimum(numerators: Maps, denominators: Maps) -> Form:
-        return Form((numerators, denominators), MinOfRatios, True)
+    def of_minimum(numerators: Maps, denominators: Maps, shifts: Array) -> Form:
+        return Form((numerators, denominators), lambda a, b: _minimum(a, b, shifts), True)
 
     @property
     def needs_cells(self) -> bool:
@@ -78,9 +92,8 @@ class Form:
     def values(self, points: Array, cells: bool) -> Array:
         """Score flat points, one per row. A ratio whose denominator is zero counts as 0."""
         objective = self.objective(cells)
-        terms = objective.terms
-        outcomes = terms(points)
-        sizes = Affine(abs(terms.matrix), np.abs(terms.offset), terms.shape)(points)
+        outcomes = objective.terms(points)
+        sizes = (self._sizes_on_cells if cells else self._compact_sizes)(points)
         return objective.outer(np.where(np.abs(outcomes) <= CANCELLED * sizes, 0.0, outcomes))
 
     @cached_property
@@ -102,6 +115,14 @@ class Form:
     def _on_cells(self) -> Composite:
         return self.build(*(part.on_cells() for part in self.parts))
 
+    @cached_property
+    def _compact_sizes(self) -> Affine:
+        return _absolute(self._compact.terms)
+
+    @cached_property
+    def _sizes_on_cells(self) -> Affine:
+        return _absolute(self._on_cells.terms)
+
 
 def snapped_ranges(maps: Maps) -> tuple[Array, Array]:
     """Return `maps.ranges()`, with 0 for an end that is only rounding."""
@@ -112,10 +133,22 @@ def snapped_ranges(maps: Maps) -> tuple[Array, Array]:
     )
 
 
+def _minimum(numerators: Affine, denominators: Affine, shifts: Array) -> MinOfRatios:
+    if shifts.any():
+        return ShiftedMinimum(numerators, denominators, shifts)
+    return MinOfRatios(numerators, denominators)
+
+
+def _absolute(terms: Affine) -> Affine:
+    return Affine(abs(terms.matrix), np.abs(terms.offset), terms.shape)
+
+
 def _scaled(inner: Composite, factor: float, shift: float) -> Composite:
     if (factor, shift) == (1.0, 0.0):
         return inner
     if isinstance(inner, MinOfRatios) and factor > 0:
-        numerators = inner.numerators.scaled(factor) + inner.denominators.scaled(shift)
-        return MinOfRatios(numerators, inner.denominators)
+        numerators, shifts = inner.numerators, np.zeros(len(inner))
+        if isinstance(inner, ShiftedMinimum):
+            numerators, shifts = inner.unshifted, inner.shifts
+        return _minimum(numerators.scaled(factor), inner.denominators, factor * shifts + shift)
     return Scaled(inner, factor, shift)

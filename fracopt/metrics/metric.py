@@ -1,9 +1,8 @@
 """`Metric`: one object for a named, written or matrix-defined metric."""
 
-import importlib
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -17,7 +16,7 @@ from fracopt.metrics.confusion import Confusion, UnknownClassError
 from fracopt.metrics.coordinates import compact_point
 from fracopt.metrics.forms import Form
 from fracopt.metrics.labels import class_array
-from fracopt.metrics.tally import Tally
+from fracopt.metrics.tally import Tally, finite_total
 
 if TYPE_CHECKING:
     from fracopt.metrics.check import MetricCheck
@@ -73,12 +72,14 @@ class Metric:
         if isinstance(definition, str):
             check_choice("metric", definition, [*catalogue.CATALOGUE, *catalogue.ALIASES])
             definition = catalogue.ALIASES.get(definition, definition)
-        self._definition, self._parameters = definition, parameters
+        self._definition: Any = definition
+        self._parameters: dict[str, Any] = parameters
         self.name: str = _name(definition)
         self.pos_label: Any = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
-        is_loss = isinstance(definition, str) and definition in catalogue.LOSSES
+        if greater_is_better not in (None, True, False):
+            raise TypeError(f"greater_is_better must be True or False, not {greater_is_better!r}.")
         self.greater_is_better: bool = (
-            not is_loss if greater_is_better is None else greater_is_better
+            not _is_loss(definition) if greater_is_better is None else bool(greater_is_better)
         )
         _check_parameters(self.name, definition, parameters)
 
@@ -155,14 +156,35 @@ class Metric:
         form = self._form(shares, classes)
         return check_form(self.name, form, self.greater_is_better, shares, classes)
 
+    def __call__(self, c: Confusion, /, *others: Any, **options: Any) -> Any:
+        """Return the metric of a symbolic confusion matrix, for use within another metric.
+
+        Examples
+        --------
+        >>> import fracopt as fo
+        >>> blend = fo.Metric(lambda c: (fo.Metric("macro_f1")(c) + c.tp.sum()) / 2)
+        >>> round(blend.score([0, 0, 0, 1], [0, 0, 0, 0]), 4)
+        0.5893
+        """
+        if others or options or not isinstance(c, Confusion):
+            raise TypeError(
+                "Only another metric's function can call a Metric. Use .score(y_true, y_pred) on "
+                "labels, .score_confusion(matrix) on counts, and .scorer() for scoring=."
+            )
+        own = c if self.pos_label is None else Confusion(c._supports, c.labels, self.pos_label)
+        return self._expression(own)
+
     def _form(self, supports: Array, labels: Sequence[Any]) -> Form:
-        c, definition = Confusion(supports, labels, self.pos_label), self._definition
+        return self._expression(Confusion(supports, labels, self.pos_label)).form()
+
+    def _expression(self, c: Confusion) -> Expression:
+        definition = self._definition
         if self.pos_label is not None:
             c.index(self.pos_label)
         if isinstance(definition, SumOfRatios):
-            return c._ratios(definition).form()
+            return c._ratios(definition)
         if hasattr(definition, "gradient"):
-            return c.apply(definition).form()
+            return c.apply(definition)
         function = catalogue.CATALOGUE[definition] if isinstance(definition, str) else definition
         expression = function(c, **self._parameters)
         if not isinstance(expression, Expression):
@@ -170,22 +192,24 @@ class Metric:
                 f"The metric {self.name} must return an expression of its argument, such as "
                 f"c.tp.sum(), but it returned {expression!r}."
             )
-        return expression.form()
+        return expression
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # Used as a decorator, a Metric takes its function's name, under which pickle finds it.
-        home = inspect.getmodule(self._definition) if inspect.isfunction(self._definition) else None
-        decorated = getattr(home, self.name, None)
-        definition = self._definition
-        if home and isinstance(decorated, Metric) and decorated._definition is definition:
-            definition = _Decorated(home.__name__, self.name)
-        options = {"pos_label": self.pos_label, "greater_is_better": self.greater_is_better}
-        return _restore, (definition, options | self._parameters)
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickle finds a function by its name, which a Metric has taken if it decorates it. Point
+        # the name here. That also lets joblib send a notebook's function to its workers by value.
+        function = self._definition
+        if inspect.isfunction(function):
+            owner = function.__globals__.get(function.__qualname__)
+            if isinstance(owner, Metric) and owner._definition is function:
+                function.__qualname__ += "._definition"
+        return self.__dict__
 
     def __repr__(self) -> str:
         shown = {} if self.pos_label is None else {"pos_label": self.pos_label}
+        if self.greater_is_better == _is_loss(self._definition):
+            shown["greater_is_better"] = self.greater_is_better
         options = [
-            f"{key}={value!r}" if np.isscalar(value) or value is None else f"{key}=..."
+            f"{key}=..." if np.iterable(value) and not np.isscalar(value) else f"{key}={value!r}"
             for key, value in (shown | self._parameters).items()
         ]
         head = repr(self.name) if isinstance(self._definition, str) else self.name
@@ -205,17 +229,8 @@ def bind(metric: Metric, supports: Array, labels: Sequence[Any]) -> Form:
     return metric._form(supports, labels)
 
 
-class _Decorated:
-    """Stands in a pickle for the module-level name of a function decorated with `Metric`."""
-
-    def __init__(self, module: str, name: str) -> None:
-        self.module, self.name = module, name
-
-
-def _restore(definition: Any, options: dict[str, Any]) -> Metric:
-    if isinstance(definition, _Decorated):
-        definition = getattr(importlib.import_module(definition.module), definition.name)
-    return Metric(definition, **options)
+def _is_loss(definition: Any) -> bool:
+    return isinstance(definition, str) and definition in catalogue.LOSSES
 
 
 def _name(definition: Any) -> str:
@@ -223,6 +238,8 @@ def _name(definition: Any) -> str:
         return definition
     if isinstance(definition, SumOfRatios):
         return "matrices"
+    if isinstance(definition, partial):
+        return _name(definition.func)
     if not callable(definition):
         raise TypeError(
             "metric must be a name, a function of the confusion matrix, a SumOfRatios or an "
@@ -250,6 +267,10 @@ def _check_parameters(name: str, definition: Any, parameters: dict[str, Any]) ->
             raise TypeError(f"Matrices and objectives take no parameters; got {list(parameters)}.")
         return
     named = isinstance(definition, str)
+    if not named and not inspect.signature(definition).parameters:
+        raise TypeError(
+            f"The metric {name} must take the symbolic confusion matrix as an argument."
+        )
     accepted = _catalogue_parameters(definition) if named else _parameters(definition)
     open_ended = {key for key, p in accepted.items() if p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     keys = [key for key in accepted if key not in open_ended]
@@ -272,7 +293,7 @@ def _check_parameters(name: str, definition: Any, parameters: dict[str, Any]) ->
 def _shares(name: str, counts: Array) -> Array:
     if (counts < 0).any() or not counts.any():
         raise ValueError(f"{name} must be non-negative, and not all zero.")
-    return np.asarray(counts / counts.sum())
+    return counts / finite_total(name, counts)
 
 
 def _classes(supports: ArrayLike, labels: ArrayLike | None) -> tuple[Array, list[Any]]:

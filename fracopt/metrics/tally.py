@@ -22,6 +22,15 @@ from fracopt.metrics.labels import (
 )
 
 
+def finite_total(name: str, counts: Array) -> float:
+    """Return the sum of finite counts, unless it overflows."""
+    with np.errstate(over="ignore"):
+        total = float(counts.sum())
+    if total == np.inf:
+        raise ValueError(f"{name} is too large to add up. Rescale it.")
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class Tally:
     """Truth and predictions as positions in `labels`. Unlisted classes share one more position."""
@@ -42,15 +51,18 @@ class Tally:
         check_same_length(y_true=len(truth), y_pred=len(predicted), sample_weight=n_weights)
         if weights is not None and not weights.any():
             raise ValueError("sample_weight is zero for every row.")
+        if weights is not None:
+            finite_total("sample_weight", weights)
         found = distinct("y_true", truth) | distinct("y_pred", predicted)
-        if labels is not None:
-            classes = class_array("labels", labels).tolist()
-            if found.isdisjoint(classes):
-                raise ValueError("None of the given labels occurs in y_true or y_pred.")
-        elif any(isinstance(label, float) and not label.is_integer() for label in found):
+        classes = [] if labels is None else class_array("labels", labels).tolist()
+        unlisted = found.difference(classes)
+        if any(isinstance(label, float) and not label.is_integer() for label in unlisted):
             raise ValueError("y_true and y_pred must hold labels, not scores or probabilities.")
-        else:
-            classes = in_order("y_true with y_pred", found)
+        if labels is not None and unlisted == found:
+            raise ValueError("None of the given labels occurs in y_true or y_pred.")
+        if unlisted:  # sorting also refuses 1 beside "1", which would count as two classes
+            ordered = in_order("y_true with y_pred", found)
+            classes = ordered if labels is None else classes
         size = len(classes) + (not found <= set(classes))
         codes = [encode(array, classes) % np.int32(size) for array in (truth, predicted)]
         return Tally(classes, size, codes[0], codes[1], weights)
