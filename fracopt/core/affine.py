@@ -82,6 +82,10 @@ class Affine:
         """Return the largest absolute coefficient of each map; 0 for a constant one."""
         return row_magnitudes(self.matrix)
 
+    def absolute(self) -> Affine:
+        """Return the maps with absolute coefficients: at ``abs(x)``, their rounding's scale."""
+        return Affine(abs(self.matrix), np.abs(self.offset), self.shape)
+
     def unflattened(self) -> Any:
         """Return the coefficients in the shape of x: a stack, or a list if they are sparse."""
         if is_sparse(self.matrix) and len(self.shape) == 2:
@@ -93,8 +97,8 @@ class Affine:
 
 def _flatten(name: str, coefficients: Any) -> tuple[Matrix, Shape]:
     if is_sparse(coefficients):
-        width = coefficients.shape[-1]
-        return finite_matrix(name, coefficients.reshape((-1, width))), (width,)
+        shape = coefficients.shape[1:] or coefficients.shape
+        return finite_matrix(name, coefficients.reshape((-1, math.prod(shape)))), shape
     if isinstance(coefficients, list | tuple) and any(map(is_sparse, coefficients)):
         items = [item if is_sparse(item) else dense(item) for item in coefficients]
         # SciPy's classic containers hold a vector as a single row.

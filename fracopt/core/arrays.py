@@ -53,6 +53,8 @@ def finite_matrix(name: str, value: Any) -> Matrix:
         return finite_array(name, value)
     from scipy import sparse
 
+    if np.iscomplexobj(value):
+        raise ValueError(f"{name} must hold real numbers: complex numbers have no order.")
     matrix = sparse.csr_array(value, dtype=np.float64, copy=True)
     if not np.isfinite(matrix.data).all():
         raise ValueError(f"{name} has a NaN or an infinity; it must be finite.")

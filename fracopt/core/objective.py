@@ -55,7 +55,11 @@ class Objective:
                 raise TypeError(f"{name} must be a function of the point.")
 
     def __call__(self, x: ArrayLike) -> float:
-        return float(self.value(np.asarray(x, dtype=np.float64)))
+        value = self.value(np.asarray(x, dtype=np.float64))
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise ValueError(f"The objective's value must be one number, not {value!r}.") from None
 
 
 class Composite(ABC):

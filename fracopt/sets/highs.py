@@ -14,6 +14,7 @@ LP_TOLERANCE = 1e-9
 OPTIMAL = highspy.HighsModelStatus.kOptimal
 INFEASIBLE = highspy.HighsModelStatus.kInfeasible
 UNBOUNDED = highspy.HighsModelStatus.kUnbounded
+DUAL_SIMPLEX = 1  # HiGHS's code; a basis stays dual feasible when only the bounds change
 PRIMAL_SIMPLEX = 4  # HiGHS's code; a basis stays primal feasible when only the costs change
 
 
@@ -36,9 +37,22 @@ def linear_program(
 
 
 def solve(model: Any) -> Any:
-    """Solve from the last basis and return the status, retrying cold if that is not optimal."""
+    """Solve from the last basis and return the status, retrying cold if that is not optimal.
+
+    The primal simplex method gives up on about one small, well-scaled polytope in 300, even from
+    a cold start. So the last try is by the other method.
+    """
     model.run()
     if model.getModelStatus() != OPTIMAL:
         model.clearSolver()
         model.run()
-    return model.getModelStatus()
+    status = model.getModelStatus()
+    if status not in (OPTIMAL, INFEASIBLE):
+        _, usual = model.getOptionValue("simplex_strategy")
+        other = DUAL_SIMPLEX if usual == PRIMAL_SIMPLEX else PRIMAL_SIMPLEX
+        model.setOptionValue("simplex_strategy", other)
+        model.clearSolver()
+        model.run()
+        status = model.getModelStatus()
+        model.setOptionValue("simplex_strategy", usual)
+    return status

@@ -26,7 +26,8 @@ from fracopt.sets import highs
 class Polytope:
     """The set ``A_ub @ x <= b_ub, A_eq @ x == b_eq, lower <= x <= upper``.
 
-    Each linear maximization starts HiGHS from the basis of the one before.
+    Each linear maximization starts HiGHS from the basis of the one before. The size of x does not
+    matter, but keep its variables' units within a factor of about 1e8 of each other.
 
     Parameters
     ----------
@@ -63,6 +64,7 @@ class Polytope:
         self.lower: Array = np.broadcast_to(lower, size).copy()
         self.upper: Array = np.broadcast_to(upper, size).copy()
         self._model: Any = None
+        self._unit = 1.0  # the model's variables are x / unit
         self._lock = threading.Lock()
 
     def maximize(self, direction: ArrayLike) -> OracleAnswer:
@@ -74,7 +76,7 @@ class Polytope:
                 self._model = self._build()
             self._model.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
             status = highs.solve(self._model)
-            point = np.array(self._model.getSolution().col_value)
+            point = self._unit * np.array(self._model.getSolution().col_value)
         if status == highs.INFEASIBLE:
             raise EmptySetError("The polytope is empty: its constraints contradict each other.")
         if status == highs.UNBOUNDED:
@@ -114,7 +116,11 @@ class Polytope:
             raise EmptySetError(
                 f"The polytope is empty: the bounds of variable {crossed.argmax()} admit no value."
             )
-        model = highs.linear_program(*self.unit_rows(), self.lower, self.upper)
+        matrix, row_lower, row_upper = self.unit_rows()
+        limits = row_lower, row_upper, self.lower, self.upper
+        binding = row_upper[row_magnitudes(matrix) > 0]
+        self._unit = _unit(np.concatenate([binding, self.lower, self.upper]))
+        model = highs.linear_program(matrix, *(limit / self._unit for limit in limits))
         model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         return model
 
@@ -126,6 +132,17 @@ class Polytope:
             f"<Polytope: {self.shape[0]} variables, {len(self.b_ub)} inequalities, "
             f"{len(self.b_eq)} equalities>"
         )
+
+
+def _unit(limits: Array) -> float:
+    """Return 1, or a power of two near the limits if they are all large or all small.
+
+    HiGHS's tolerances are absolute. One loose bound or one tiny margin says nothing of x's size.
+    """
+    sizes = np.abs(limits[np.isfinite(limits) & (limits != 0)])
+    if not sizes.size:
+        return 1.0
+    return float(np.exp2(np.trunc(np.log2(np.clip(1.0, sizes.min(), sizes.max())))))
 
 
 def _rows(name: str, matrix: Any, side_name: str, side: Any) -> tuple[Matrix | None, Array]:

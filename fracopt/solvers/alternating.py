@@ -1,8 +1,8 @@
 """Sums of ratios, by alternating maximization of Benson's biconcave form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fracopt.core.arrays import Array, RandomState, check_choice, check_count, generator
 from fracopt.core.biconcave import Biconcave
 from fracopt.core.mixture import Mixture
+from fracopt.core.objective import Composite, Scaled
 from fracopt.core.oracle import Oracle
 from fracopt.core.ratios import Ratios, SumOfRatios
 from fracopt.core.result import Result, Status
@@ -145,17 +146,21 @@ def restart(
     return ending
 
 
-def starts(search: Search, rng: np.random.Generator) -> Iterator[Array]:
+def starts(
+    search: Search, rng: np.random.Generator, slacks: Sequence[Composite] = ()
+) -> Iterator[Array]:
     """Yield x0 or the centre, then points near the vertices that random emphases favour.
 
     Local maxima differ in which ratios they favour. So each start asks the oracle about the
-    gradient, at a random atom, of the sum with very uneven random weights.
+    gradient, at a random atom, of the sum with very uneven random weights. The objective and
+    any `slacks` take turns, since a constraint can have peaks of its own.
     """
-    pool, f = search.pool, search.objective
+    pool = search.pool
     pool.any_atom()
     yield pool.centre() if search.start is None else search.start
-    sides = 2 if isinstance(f, Ratios) else 1  # a numerator and its denominator share a weight
-    while True:
+    for f in cycle([search.objective, *slacks]):
+        inner = f.inner if isinstance(f, Scaled) else f
+        sides = 2 if isinstance(inner, Ratios) else 1  # a ratio's two parts share a weight
         emphasis = np.tile(rng.exponential(size=len(f.terms) // sides) ** 2, sides)
         slopes, _ = finite_slopes(f, f.terms(pool.points[rng.integers(len(pool))]))
         atom, _ = pool.maximize(f.terms.direction(emphasis * slopes))

@@ -9,6 +9,9 @@ from fracopt.core.arrays import Array
 from fracopt.sets import highs
 from fracopt.solvers.pool import Pool
 
+#: A row below this share of the terms that sum to it is zero but for rounding.
+ROUNDED = 1e-10
+
 
 class Round(NamedTuple):
     """The best mixture of the stored atoms, and what the oracle says of the rest of the set."""
@@ -27,7 +30,12 @@ def generate_column(pool: Pool, goals: Affine, rows: Affine | None = None) -> Ro
     Some mixture of the stored atoms must meet the rows.
     """
     maps = goals if rows is None else Affine.stack([goals, rows])
-    weights, value, multipliers = best_mixture(maps(pool.points), len(goals))
+    values = maps(pool.points)
+    if rows is not None:
+        # A row that is zero on the whole set would otherwise cut it in two, by its rounding errors.
+        slacks = values[:, len(goals) :]
+        slacks[np.abs(slacks) <= ROUNDED * rows.absolute()(np.abs(pool.points))] = 0.0
+    weights, value, multipliers = best_mixture(values, len(goals))
     direction, constant = maps.direction(multipliers), float(multipliers @ maps.offset)
     known = len(pool)
     atom, bound = pool.maximize(direction)

@@ -4,7 +4,6 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.errors import DenominatorError
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
@@ -25,7 +24,7 @@ def positive_denominators(f: RatiosT, pool: Pool, what: str = "ratio") -> tuple[
     first = pool.any_atom()
     signs = np.where(f.denominators(pool.points[first]) < 0, -1.0, 1.0)
     numerators, denominators = f.numerators.scaled(signs), f.denominators.scaled(signs)
-    sizes = Affine(abs(denominators.matrix), np.abs(denominators.offset), f.shape)
+    sizes = denominators.absolute()
 
     def check(point: Array) -> None:
         values, rounding = denominators(point), VANISHING * sizes(np.abs(point))

@@ -102,9 +102,11 @@ def probes(
         yield Probe(level, excess, best, low, bound)
         rounding = ROUNDING * scale
         high = min(high, level + (excess / least_seen if ratio > level + rounding else 0.0))
-        if high - low <= max(tol * min(1.0, scale), rounding):
+        narrow = high - low <= max(tol * min(1.0, scale), rounding)
+        # If rounding closed the bracket, a test of the best value itself may still prove it.
+        if narrow and (level == low or not tol < bound - low < np.inf):
             return
-        level = (low + high) / 2 if method == "bisection" else low
+        level = (low + high) / 2 if method == "bisection" and not narrow else low
 
 
 def solve_ratio(search: Search, method: Method = "newton", max_iter: int = 200) -> Ending:
@@ -112,7 +114,7 @@ def solve_ratio(search: Search, method: Method = "newton", max_iter: int = 200) 
     assert isinstance(search.objective, SumOfRatios)
     pool = search.pool
     f, floors = positive_denominators(search.objective, pool)
-    search.offer(pool.atom(int(f.values(pool.points).argmax())))
+    search.offer_best_atom()
     a, b = f.numerators.scaled(f.weights), f.denominators
     for count, probe in enumerate(probes(pool, a, b, float(floors[0]), method, search.tol), 1):
         search.offer(pool.atom(probe.best))

@@ -65,13 +65,14 @@ def maximize(
     oracle
         The feasible set: any `LinearMaxOracle`.
     constraints
-        From `at_least` and `at_most`. If they cannot be met, the status says so.
+        From `at_least` and `at_most`. If no point is found that meets them, even because a limit
+        struck first, the status is `INFEASIBLE` or `NO_FEASIBLE_POINT`.
     certify
         Prove the global optimum. It raises an error if the problem or the oracle allows no proof.
     n_starts, random_state
         The number of starts, and their seed, for a sum of ratios or nonlinear constraints.
     x0
-        A point of the set to start from.
+        A point of the set from which a local solver starts, if it meets the linear constraints.
     tol
         The absolute gap within which a result is optimal.
     max_iter, time_limit
@@ -149,14 +150,15 @@ def solve(
     if certify and getattr(search.base.oracle, "heuristic", False):
         raise ValueError(_NOT_EXACT)
     rows, slacks = _sort_constraints(search, constraints)
-    if certify and slacks and not all(map(is_concave, [search.objective, *slacks])):
-        raise ValueError(
-            "certify=True can prove nonlinear constraints only if they, and the objective, are "
-            "concave. Constraints on a linear function or on one ratio work with any objective."
-        )
     if slacks:
-        from fracopt.solvers.nonlinear import climb_constrained
+        from fracopt.solvers.nonlinear import climb_constrained, is_provable
 
+        if certify and not is_provable(search.objective, slacks):
+            raise ValueError(
+                "certify=True can prove nonlinear constraints only if they are concave, and the "
+                "objective is concave or one ratio. Constraints on a linear function or on one "
+                "ratio work with any objective."
+            )
         steps = max_iter or MAX_ITER
         name = "constrained_frank_wolfe"
         algorithm: Algorithm = partial(

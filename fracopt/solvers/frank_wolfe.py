@@ -21,6 +21,10 @@ from fracopt.solvers.steps import STEPS, Variant, finite_slopes
 #: Stored atoms are re-optimized to this share of the tolerance, so that what remains of the gap
 #: is the oracle's doing.
 INNER_PRECISION = 0.01
+#: A gap below this share of the terms that sum to it is rounding.
+CANCELLATION = 1e-15
+#: Rounding can lower the value by a hair, but not this many times in a row; a wrong gradient does.
+MAX_FALLS = 10
 
 
 def frank_wolfe(
@@ -90,6 +94,7 @@ def tangents(
 ) -> Iterator[Tangent]:
     """Yield Frank-Wolfe's iterates, one per oracle call, until it converges or cannot move."""
     pool, largest_gap = search.pool, 0.0
+    value, falls = -np.inf, 0
     while True:
         x = pool.point(weights)
         outcomes = objective.terms(x)
@@ -97,12 +102,15 @@ def tangents(
         gradient = objective.terms.direction(slopes)
         atom, bound = pool.maximize(gradient)
         gap = float(gradient @ (pool.points[atom] - x))
-        size = abs(float(objective.outer(outcomes)))
+        previous, value = value, float(objective.outer(outcomes))
+        falls = falls + 1 if value < previous else 0
         largest_gap = max(largest_gap, min(gap, 1.0)) if smooth else largest_gap
-        precision = search.precision(max(largest_gap, size if size < np.inf else 0.0))
+        precision = search.precision(max(largest_gap, abs(value) if abs(value) < np.inf else 0.0))
+        if smooth:  # where terms cancel, their rounding is larger than the value suggests
+            precision = max(precision, CANCELLATION * float(np.abs(slopes) @ np.abs(outcomes)))
         proven_gap = bound - float(gradient @ x) if smooth else np.inf
         yield Tangent(weights, gap, proven_gap, abs(gap) <= precision)
-        if abs(gap) <= precision:
+        if abs(gap) <= precision or falls == MAX_FALLS:
             return
         before = pool.padded(weights)
         atoms = objective.terms(pool.points)
@@ -136,7 +144,7 @@ def climb(search: Search, variant: Variant = "corrective", max_iter: int = 1000)
     if isinstance(objective, Ratios):
         search.objective, _ = positive_denominators(objective, pool)
     if search.start is None:
-        _find_finite_centre(search)
+        find_finite_centre(search.pool, search.objective)
     return ascend(
         search, pool.centre() if search.start is None else search.start, variant, max_iter
     )
@@ -173,9 +181,8 @@ def _solve_linear(search: Search, objective: Ratios) -> Ending:
     return local_ending(pool, converged=True)
 
 
-def _find_finite_centre(search: Search) -> None:
+def find_finite_centre(pool: Pool, objective: Composite) -> None:
     """Add atoms until the objective is finite at their centre, as a logarithm requires."""
-    objective, pool = search.objective, search.pool
     pool.any_atom()
     for _ in range(pool.points.shape[1]):
         outcomes = objective.terms(pool.point(pool.centre()))

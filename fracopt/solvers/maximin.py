@@ -19,7 +19,7 @@ def raise_minimum(search: Search, max_iter: int) -> Ending:
     assert isinstance(search.objective, MinOfRatios)
     pool = search.pool
     f, floors = positive_denominators(search.objective, pool)
-    search.offer(pool.atom(int(f.values(pool.points).argmax())))
+    search.offer_best_atom()
     for _ in range(max_iter):
         assert search.weights is not None
         level, here = search.value, f.denominators(pool.point(search.weights))

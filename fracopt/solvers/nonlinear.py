@@ -5,15 +5,16 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite, is_concave
-from fracopt.core.ratios import MinOfRatios, Ratios, sum_of_ratios
+from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
 from fracopt.solvers.alternating import starts
 from fracopt.solvers.columns import Round, generate_column
 from fracopt.solvers.denominators import positive_denominators
-from fracopt.solvers.frank_wolfe import local_ending
+from fracopt.solvers.frank_wolfe import find_finite_centre, local_ending
 from fracopt.solvers.pool import Pool
 from fracopt.solvers.restricted import FEASIBILITY, NOTHING_FEASIBLE, PROVEN_INFEASIBLE
 from fracopt.solvers.search import OUT_OF_ITERATIONS, Ending, Search
@@ -23,6 +24,8 @@ from fracopt.solvers.steps import finite_slopes
 PATIENCE = 5
 #: The search for a feasible point aims this far inside, since its last steps are the slowest.
 INSIDE = 1e-6
+#: SLSQP can be thrown off by a steep boundary or a valley. It is then kept to a smaller region.
+REACHES = (1.0, 0.9, 0.1)
 #: SLSQP runs to the limit of float64, because the gap is first order in the error of its answer.
 SLSQP_OPTIONS = {"ftol": 1e-15, "maxiter": 100}
 
@@ -31,58 +34,91 @@ class Step(NamedTuple):
     weights: Array
     value: float
     column: Round
+    converged: bool
+
+
+def is_provable(objective: Composite, slacks: Sequence[Composite]) -> bool:
+    """Tell whether tangent planes give a bound: the set is convex, and so are the level sets."""
+    one_ratio = isinstance(objective, SumOfRatios) and len(objective) == 1
+    return all(map(is_concave, slacks)) and (one_ratio or is_concave(objective))
 
 
 def climb_constrained(
     search: Search, slacks: list[Composite], n_starts: int, rng: np.random.Generator, max_iter: int
 ) -> Ending:
-    """Maximize subject to ``slack(x) >= 0``. Only concave functions allow any proof."""
+    """Maximize subject to ``slack(x) >= 0``. Only concave slacks allow any proof."""
     pool, objective = search.pool, search.objective
+    search.closest, least_slack = np.ones(1), -np.inf
+    floors = None
     if isinstance(objective, Ratios):
-        objective, _ = positive_denominators(objective, pool)
-    goals = _smooth_pieces(objective)
-    convex_set = all(map(is_concave, slacks))
-    provable = convex_set and is_concave(objective)
-    ending, highest = NOTHING_FEASIBLE, -np.inf
-    closest, least_slack = pool.atom(pool.any_atom()), -np.inf
-    for weights in islice(starts(search, rng), n_starts):
-        for step in islice(_steps(search, slacks, [], weights), max_iter):
-            weights = step.weights
+        objective, floors = positive_denominators(objective, pool)
+    for f in (objective, *slacks):
+        find_finite_centre(pool, f)
+    convex_set, provable = all(map(is_concave, slacks)), is_provable(objective, slacks)
+    single_peak = provable or (convex_set and isinstance(objective, MinOfRatios))
+    goals, ending, highest = _smooth_pieces(objective), NOTHING_FEASIBLE, -np.inf
+    for start in islice(starts(search, rng, slacks), n_starts):
+        if not np.isfinite(_least(slacks, pool.point(start))):
+            continue
+        proven = False
+        for step in islice(_steps(search, slacks, [], start), max_iter):
+            proven |= convex_set and step.column.bound < -FEASIBILITY
+            if step.value > least_slack:
+                search.closest, least_slack = step.weights, step.value
             if step.value >= INSIDE:
                 break
+            search.check_time()
         if step.value < -FEASIBILITY:
-            if step.value > least_slack:
-                closest, least_slack = weights, step.value
-            if convex_set and step.column.bound < -FEASIBILITY:
+            if proven:
                 ending = PROVEN_INFEASIBLE
                 break
             continue
-        latest = _optimize(search, goals, slacks, weights, provable, max_iter)
+        inside = _finite_point(pool, objective, slacks, step.weights)
+        latest = OUT_OF_ITERATIONS
+        if not np.isfinite(search.offer(inside)):
+            continue
+        for count, step in enumerate(_steps(search, goals, slacks, inside), 1):
+            search.offer(step.weights)
+            if provable:
+                search.tighten(_bound(objective, floors, pool.point(step.weights), step))
+            search.record(step.weights, gap=step.column.promise - step.value)
+            if count == max_iter:
+                break
+        else:
+            latest = local_ending(pool, step.converged)
         if search.value > highest:
             ending, highest = latest, search.value
-        if search.closed:
+        if search.closed or (single_peak and step.converged and not pool.heuristic):
             break
     if search.weights is None:
-        search.offer(closest)
+        search.offer(search.closest)
     return ending
 
 
-def _optimize(
-    search: Search,
-    goals: list[Composite],
-    slacks: list[Composite],
-    weights: Array,
-    provable: bool,
-    max_iter: int,
-) -> Ending:
-    for count, step in enumerate(_steps(search, goals, slacks, weights), 1):
-        search.offer(step.weights)
-        if provable:
-            search.tighten(step.column.bound)
-        search.record(step.weights, gap=step.column.promise - step.value)
-        if count == max_iter:
-            return OUT_OF_ITERATIONS
-    return local_ending(search.pool, step.column.promise - step.value <= search.tol)
+def _finite_point(
+    pool: Pool, objective: Composite, slacks: Sequence[Composite], weights: Array
+) -> Array:
+    """Move a feasible mixture toward the centre if the objective is infinite, as a logarithm is."""
+    if np.isfinite(objective.values(pool.point(weights))):
+        return weights
+    for share in 0.5 ** np.arange(1, 50):
+        moved = (1 - share) * pool.padded(weights) + share * pool.centre()
+        if _least(slacks, pool.point(moved)) >= -FEASIBILITY:
+            return np.asarray(moved)
+    return weights
+
+
+def _bound(objective: Composite, floors: Array | None, x: Array, step: Step) -> float:
+    """Turn the bound on the tangent at x into one on a concave objective, or on one ratio."""
+    if is_concave(objective):
+        return step.column.bound
+    assert isinstance(objective, Ratios)
+    assert floors is not None
+    if not floors.all():
+        return np.inf
+    # The tangent of a / b at x is t + (a - t b) / b(x), with t the value at x.
+    stretch = (objective.denominators(x) / floors).item()
+    return step.value + max(step.column.bound - step.value, 0.0) * stretch
 
 
 def _steps(
@@ -98,37 +134,51 @@ def _steps(
         if rows is not None:  # x may miss a constraint by rounding; keep it in the linear program
             rows = rows.shifted(np.maximum(-rows(x), 0.0))
         column = generate_column(pool, tangents[: len(goals)], rows)
-        yield Step(weights, value, column if smooth else column._replace(bound=np.inf))
         gap = max(column.promise, column.value) - value
         scale = max(scale, abs(value), min(gap, 1.0))
+        column = column if smooth else column._replace(bound=np.inf)
+        yield Step(weights, value, column, gap <= search.precision(scale))
         if gap <= search.precision(scale) or idle == PATIENCE:
             return
         face = (pool.padded(weights) > 0) | (pool.padded(column.weights) > 0)
         face[column.atom] = True
-        moved = _reoptimize(pool, face, goals, slacks, pool.padded(weights), scale)
-        x = pool.point(moved)
-        gained = _least(goals, x) > value and _least(slacks, x) >= -FEASIBILITY
-        weights, idle = (moved, 0) if gained else (weights, idle + 1)
+        for reach in REACHES:
+            moved = _reoptimize(pool, face, goals, slacks, pool.padded(weights), scale, reach)
+            y = pool.point(moved)
+            gained = _least(goals, y) > value and _least(slacks, y) >= -FEASIBILITY
+            # Where a tangent is vertical the point can be improved, but SLSQP cannot leave it.
+            if gained and (not smooth or _tangents([*goals, *slacks], y)[1]):
+                weights, idle = moved, 0
+                break
+        else:
+            if not column.fresh:
+                return
+            idle += 1
 
 
 def _reoptimize(
     pool: Pool,
-    face: Array,
+    face: NDArray[np.bool_],
     goals: Sequence[Composite],
     slacks: Sequence[Composite],
     weights: Array,
     scale: float,
+    reach: float,
 ) -> Array:
-    """Solve ``max t, goals >= t, slacks >= 0`` over the face's atoms, in z = (weights, t)."""
+    """Solve ``max t, goals >= t, slacks >= 0`` over the face's atoms, in z = (weights, t).
+
+    The face is first shrunk toward the present point, to the share `reach` of its size.
+    """
     from scipy.optimize import minimize
 
-    functions = [(f, f.terms(pool.points[face])) for f in [*goals, *slacks]]
+    corners = reach * pool.points[face] + (1 - reach) * pool.point(weights)
+    functions = [(f, f.terms(corners)) for f in [*goals, *slacks]]
     is_goal = np.arange(len(functions)) < len(goals)
     units = np.where(is_goal, scale, 1.0)
     last = np.eye(1, face.sum() + 1, face.sum())[0]
 
     def mixture(z: Array) -> Array:
-        shares = np.maximum(z[:-1], np.finfo(float).tiny)  # SLSQP may step off the simplex
+        shares = np.maximum(z[:-1], np.finfo(float).eps)  # SLSQP may step off the simplex
         return np.asarray(shares / shares.sum())
 
     def margins(z: Array) -> Array:
@@ -155,7 +205,7 @@ def _reoptimize(
     )
     moved = np.zeros(len(weights))
     moved[face] = np.where(solution.x[:-1] > np.finfo(float).eps, solution.x[:-1], 0.0)
-    return moved / moved.sum() if moved.any() else weights
+    return reach * moved / moved.sum() + (1 - reach) * weights if moved.any() else weights
 
 
 def _least(functions: Sequence[Composite], x: Array) -> float:

@@ -37,7 +37,8 @@ class Pool:
         self._index: dict[bytes, int] = {}
         self.witnesses: list[Any] = []
         self.n_calls = 0
-        self.heuristic = False  # some answer declared that it has no bound
+        self._unproven = bool(getattr(oracle, "heuristic", False))
+        self.heuristic = self._unproven  # or some answer declared that it has no bound
         self.bare = False  # some answer was just a point
         self.checks: list[Callable[[Array], None]] = []  # each sees every new point
         getattr(oracle, "reset", lambda: None)()
@@ -84,7 +85,7 @@ class Pool:
 
     def atom(self, index: int) -> Array:
         """Return the weights of the mixture that is one atom."""
-        return np.eye(1, len(self), index)[0]
+        return np.asarray(np.eye(1, len(self), index)[0])
 
     def centre(self) -> Array:
         """Return the weights of the mean of all atoms."""
@@ -109,6 +110,11 @@ class Pool:
 
     def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
         bare = not isinstance(answer, OracleAnswer)
+        if answer is None or (isinstance(answer, tuple) and any(map(np.ndim, answer[:1]))):
+            raise TypeError(
+                "The oracle must return a point as an array, or OracleAnswer(point, witness, "
+                f"bound), but it returned {answer!r}."
+            )
         point = finite_array("The oracle's point", answer if bare else answer.point)
         if point.shape not in (self._oracle_shape, direction.shape):
             raise ValueError(
@@ -120,9 +126,13 @@ class Pool:
             self.bare = True
             bound = float(direction @ self._points[index]) if self.trust else math.inf
         else:
-            bound = float(answer.bound)
+            bound = math.nan if answer.bound is None else float(answer.bound)
             self.heuristic |= bound == math.inf
-        return index, bound if bound == math.inf else self._checked(direction, bound)
+        if math.isnan(bound):
+            raise ValueError("The oracle's bound is not a number. Leave it out if it is unknown.")
+        if self._unproven or bound == math.inf:
+            return index, math.inf
+        return index, self._checked(direction, bound)
 
     def _checked(self, direction: Array, bound: float) -> float:
         known = float((self.points @ direction).max())

@@ -11,7 +11,7 @@ from fracopt.core.arrays import Array
 from fracopt.core.mixture import Mixture
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.result import Status
-from fracopt.solvers.columns import best_mixture, generate_column
+from fracopt.solvers.columns import ROUNDED, best_mixture, generate_column
 from fracopt.solvers.pool import Pool
 from fracopt.solvers.search import Ending, Search
 
@@ -73,27 +73,38 @@ class RestrictedPool(Pool):
 def restrict(search: Search, rows: Affine) -> Ending | None:
     """Confine the search to ``rows(x) >= 0``, or say why no such point was found."""
     base = search.base
+    search.closest = np.ones(1)
     base.any_atom()
-    sizes = np.maximum(np.abs(rows(base.points)).max(axis=0), np.abs(rows.offset))
-    sizes = np.where(sizes > 0, sizes, rows.magnitudes())
-    rows = rows.scaled(1 / np.where(sizes > 0, sizes, 1.0))
-    weights, slack, _ = best_mixture(rows(base.points), len(rows))
-    bound = math.inf
+    scaled = _unit_sized(rows, base.points)
+    weights, slack, _ = best_mixture(scaled(base.points), len(rows))
+    proven = False
     for _ in range(MAX_ROUNDS):
         if slack >= 0:
             break
-        column = generate_column(base, rows)
-        weights, slack, bound = column.weights, column.value, min(bound, column.bound)
+        search.closest = weights
+        search.check_time()
+        scaled = _unit_sized(rows, base.points)
+        column = generate_column(base, scaled)
+        weights, slack = column.weights, column.value
+        proven |= column.bound < -FEASIBILITY
         if not column.fresh or column.promise - slack <= FEASIBILITY / 10:
             break
     if slack < -FEASIBILITY:
         search.offer(weights)
-        return PROVEN_INFEASIBLE if bound < -FEASIBILITY else NOTHING_FEASIBLE
-    reachable = rows.shifted(max(-slack, 0.0))
-    search.pool = pool = RestrictedPool(Restricted(base, reachable, search.check_time))
+        return PROVEN_INFEASIBLE if proven else NOTHING_FEASIBLE
+    reachable = scaled.shifted(max(-slack, 0.0))
+    pool = RestrictedPool(Restricted(base, reachable, search.check_time))
     pool.add(base.point(weights), weights)
-    if search.start is not None and reachable(base.point(search.start)).min() >= 0:
+    if search.start is not None and reachable(base.point(search.start)).min() >= -ROUNDED:
         search.start = pool.atom(pool.add(base.point(search.start), search.start))
     else:
         search.start = None
+    search.pool, search.closest = pool, None
     return None
+
+
+def _unit_sized(rows: Affine, points: Array) -> Affine:
+    """Scale each row by the size of its terms, since its value can be small by cancellation."""
+    sizes = rows.absolute()(np.abs(points)).max(axis=0)
+    sizes = np.where(sizes > 0, sizes, rows.magnitudes())
+    return rows.scaled(1 / np.where(sizes > 0, sizes, 1.0))

@@ -9,14 +9,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fracopt.core.arrays import Array, check_positive
+from fracopt.core.arrays import Array, check_positive, finite_array
 from fracopt.core.convert import as_objective
 from fracopt.core.mixture import Mixture
-from fracopt.core.objective import Composite, flat_point
+from fracopt.core.objective import Composite, Custom, flat_point
 from fracopt.core.oracle import Oracle
 from fracopt.core.progress import progress_bar
 from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
-from fracopt.solvers.pool import Pool
+from fracopt.solvers.pool import CONTRADICTION, Pool
 
 logger = logging.getLogger("fracopt")
 
@@ -59,12 +59,12 @@ class Search:
         trust: bool = False,
     ) -> None:
         check_positive("tol", tol)
-        if time_limit not in (None, 0, math.inf):
+        if np.ndim(time_limit) or time_limit not in (None, 0, math.inf):
             check_positive("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
         shape = getattr(oracle, "shape", None) or getattr(oracle, "default_shape", None)
-        shape = shape or (None if x0 is None else np.shape(x0))
+        shape = shape or (None if x0 is None else finite_array("x0", x0).shape)
         self.stated = as_objective(objective, shape)
         self.sense, self._sign = sense, 1.0 if sense == "max" else -1.0
         self.objective: Composite = self.stated if sense == "max" else -self.stated
@@ -73,6 +73,8 @@ class Search:
         self.deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
         self.value, self.bound = -math.inf, math.inf
         self.weights: Array | None = None  # the best mixture so far, on `pool`
+        # None if every atom is feasible. Otherwise the mixture nearest to meeting the constraints.
+        self.closest: Array | None = None
         self.history: list[Iterate] = []
         self.n_direct_calls = 0  # linear programs that an algorithm solved without the oracle
         self.start = None if x0 is None else self.pool.atom(self._admit(x0))
@@ -95,6 +97,10 @@ class Search:
             self.weights, self.value = weights.copy(), value
         return value
 
+    def offer_best_atom(self) -> None:
+        """Offer the best single answer of the oracle's."""
+        self.offer(self.pool.atom(int(self.objective.values(self.pool.points).argmax())))
+
     def tighten(self, bound: float) -> None:
         """Keep a proven upper bound if it is the best so far."""
         self.bound = min(self.bound, bound)
@@ -114,7 +120,8 @@ class Search:
 
     def check_time(self) -> None:
         """Stop at the time limit, once there is a point to return."""
-        if self.weights is not None and time.monotonic() >= self.deadline:
+        has_point = self.weights is not None or self.closest is not None
+        if has_point and time.monotonic() >= self.deadline:
             raise LimitReached("Reached time_limit. Raise it to go on.")
 
     def run(self, solver: str, algorithm: Callable[["Search"], Ending]) -> Result[Mixture]:
@@ -123,25 +130,46 @@ class Search:
             with progress_bar(self._progress, solver, "steps") as self._advance:
                 ending = algorithm(self)
         except LimitReached as limit:
-            ending = Ending(Status.LIMIT_REACHED, str(limit))
+            ending = self._cut_short(str(limit))
         except KeyboardInterrupt:
-            if self.weights is None:
+            if not len(self.pool):
                 raise
-            ending = Ending(Status.LIMIT_REACHED, INTERRUPTED)
+            ending = self._cut_short(INTERRUPTED)
         result = self._result(solver, ending)
         logger.info("%r", result)
         return result
+
+    def _cut_short(self, message: str) -> Ending:
+        """End at a limit, which may have struck before the algorithm offered any point."""
+        if self.weights is None and self.closest is not None:
+            self.offer(self.closest)
+            unmet = "No point was found yet that meets the constraints. x is the closest found."
+            return Ending(Status.NO_FEASIBLE_POINT, f"{message} {unmet}")
+        if self.weights is None:
+            self.offer_best_atom()
+        return Ending(Status.LIMIT_REACHED, message)
 
     def _result(self, solver: str, ending: Ending) -> Result[Mixture]:
         assert self.weights is not None, "an algorithm offers a point before it can stop"
         mixture = self.pool.mixture(self.weights)
         x = mixture.point
         self.value = float(self.objective.values(x.ravel()))
-        if not math.isfinite(self.value):
-            raise ValueError(f"The objective is not finite at the best point found, x = {x}.")
         status, message = ending
         if status in (Status.INFEASIBLE, Status.NO_FEASIBLE_POINT):
             self.bound = math.inf
+        elif not math.isfinite(self.value):
+            raise ValueError(f"The objective is not finite at the best point found, x = {x}.")
+        elif self._refutes_curvature():
+            raise ValueError(
+                f"A point's value, {self._sign * self.value:.9g}, lies beyond a tangent plane's "
+                f"bound, {self._sign * self.bound:.9g}. The objective's declared curvature, or "
+                "its gradient, is wrong."
+            )
+        if status is Status.STATIONARY and math.isfinite(self.bound):
+            message = (
+                "A stationary point. The bound holds, but rounding, a vertical tangent or the "
+                "oracle's own bounds keep the gap above tol."
+            )
         if self.closed:
             status = Status.OPTIMAL
             message = f"Optimal: proven to within {max(self.bound - self.value, 0):.1e}."
@@ -158,6 +186,11 @@ class Search:
             sense=self.sense,
             condition=self._condition(),
         )
+
+    def _refutes_curvature(self) -> bool:
+        """Whether a user's own objective has beaten the bound that rests on their declaration."""
+        room = self.tol + CONTRADICTION * abs(self.value)
+        return isinstance(self.stated, Custom) and self.value > self.bound + room
 
     def _condition(self) -> str:
         if not math.isfinite(self.bound):

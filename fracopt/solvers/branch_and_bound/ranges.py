@@ -54,12 +54,6 @@ def evaluate(rows: Array, points: Array) -> Array:
     return points @ rows[:, :-1].T + rows[:, -1]
 
 
-def offer_best_atom(search: Search) -> None:
-    """Offer the search the best single answer of the oracle's."""
-    pool = search.pool
-    search.offer(pool.atom(int(search.objective.values(pool.points).argmax())))
-
-
 def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
     """Return a proven bound on each map. A constant one costs no oracle call."""
     bounds = rows[:, -1].copy()

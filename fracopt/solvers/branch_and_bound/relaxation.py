@@ -32,7 +32,6 @@ PENALTY = 1e4
 ROUND_UP = 4e-16
 #: Pivots per row and column after which the simplex method is taken to be cycling.
 MAX_PIVOTS = 50
-DUAL_SIMPLEX = 1  # HiGHS's code; a basis stays nearly dual feasible when only the box changes
 DEVEX = 1  # HiGHS's code; exact edge weights would be computed afresh for every box
 
 #: Says from a program's value and its proven bound whether that bound is as good as needed.
@@ -99,7 +98,7 @@ class Relaxation(ABC):
         self.set_cutoff(-math.inf)
         if basis is not None:
             self.model.setBasis(basis)
-        self.model.setOptionValue("simplex_strategy", DUAL_SIMPLEX)
+        self.model.setOptionValue("simplex_strategy", highs.DUAL_SIMPLEX)
 
     def set_cutoff(self, cutoff: float) -> None:
         """Keep to the points whose scaled objective reaches `cutoff`."""

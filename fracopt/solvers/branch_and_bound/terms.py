@@ -15,7 +15,6 @@ from fracopt.solvers.branch_and_bound.ranges import (
     RatioMaxima,
     evaluate,
     linear_maxima,
-    offer_best_atom,
     overtime,
     require_exact,
 )
@@ -160,7 +159,7 @@ def _highest(search: Search, a: Array, b: Array, floors: Array) -> tuple[Array, 
     for step in range(MAX_RANGE_STEPS):
         if not maxima.step(search.value, timed=step > 0):
             break
-        offer_best_atom(search)
+        search.offer_best_atom()
         rounding = maxima.rounding()
         search.tighten(float(maxima.bounds.sum()) + rounding)
         if step == 0 and len(a) >= MANY_TERMS:
@@ -176,5 +175,5 @@ def _lowest(search: Search, a: Array, b: Array, floors: Array, high: Array) -> t
     for _ in range(MAX_RANGE_STEPS):
         if not minima.step():
             break
-    offer_best_atom(search)
+    search.offer_best_atom()
     return np.minimum(-minima.bounds, high), np.ptp(minima.seen(), axis=0)
