@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
@@ -18,12 +19,16 @@ from fracopt.classification.tuning import tune
 from fracopt.core.arrays import Array, RandomState, generator
 from fracopt.core.constraints import Constraint, as_constraints
 from fracopt.core.result import INTERRUPTED
+from fracopt.metrics.constraints import MetricConstraint
 from fracopt.metrics.labels import Labels, check_same_length, checked_weights, distinct, encode
-from fracopt.metrics.metric import MetricLike, as_metric
+from fracopt.metrics.metric import Metric, MetricLike, as_metric, bind
 
 
 class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Train a classifier, and `tune` its decisions on out-of-fold probabilities.
+
+    As for every scikit-learn classifier, ``score`` is the accuracy. In a grid search, pass
+    ``scoring=Metric(...).scorer()`` to compare candidates by the metric that they are tuned for.
 
     Parameters
     ----------
@@ -35,13 +40,15 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     cv
         A number of stratified folds, any splitter, or a list of splits. With ``"prefit"`` the
         estimator is used as it is, and the data given to `fit` should be new to it. To keep it
-        fitted through ``clone``, wrap it in ``sklearn.frozen.FrozenEstimator``.
+        fitted through ``clone``, wrap it in ``sklearn.frozen.FrozenEstimator``. A class that is
+        never on both sides of a split, such as one with a single row, is left untuned.
     constraints, randomized
-        As for `tune`. Constraints hold on the out-of-fold predictions.
+        As for `tune`. Constraints hold on the out-of-fold predictions. If one asks for a
+        confidence, a row that is held out several times counts once.
     n_jobs
         The number of folds to fit in parallel.
     random_state
-        Seeds the tuning, and a randomized rule's draws.
+        Seeds the tuning, and a randomized rule's draws, which go on from one `predict` to the next.
 
     Attributes
     ----------
@@ -88,25 +95,33 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the estimator and tune its rule. `groups` go to the splitter."""
+        """Fit the estimator and tune its rule.
+
+        `sample_weight` goes to the tuning and to the estimator, or to a pipeline's last step.
+        `groups` go to the splitter.
+        """
         metric, constraints = as_metric(self.metric), as_constraints(self.constraints)
+        rng = generator(self.random_state)
         if isinstance(self.cv, str) and self.cv != "prefit":
             raise ValueError(f"cv must be a number, a splitter or 'prefit', not {self.cv!r}.")
         labels, weights = _targets(y, sample_weight)
         X, _ = indexable(X, labels)
         if isinstance(self.cv, str):
-            model = self.estimator
-            check_is_fitted(model)
-            _check_has_scores(model)
+            model = _prefit(self.estimator, groups)
             classes, rows = np.asarray(model.classes_), np.arange(len(labels))
-            values = held_out.outputs(model, X, classes)
+            values = held_out.outputs(model, X, classes, held_out.output_method(model))
         else:
+            required = [c for c in constraints if isinstance(c, MetricConstraint)]
+            _check_applicable([metric, *(c.metric for c in required)], labels)
             model, classes, rows, values = self._cross_fit(X, labels, weights, groups)
+            if any(c.confidence is not None for c in required):
+                # A margin shrinks with the number of rows, and repeats are no new evidence.
+                rows, first = np.unique(rows, return_index=True)
+                values = values[first]
         labels, weights = labels[rows], None if weights is None else weights[rows]
         scale = None
-        if not hasattr(model, "predict_proba"):
+        if held_out.output_method(model) == "decision_function":
             scale = held_out.fit_scale(values, encode(labels, classes.tolist()), weights)
-        rng = generator(self.random_state)
         proba = held_out.as_probabilities(values, scale)
         rule = tune(
             labels, proba, metric, classes, weights, constraints, rng, randomized=self.randomized
@@ -154,6 +169,7 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self, X: Any, y: Labels, weights: Array | None, groups: Any
     ) -> tuple[Any, Labels, Any, Array]:
         """Return the model for all rows, its classes, the held-out rows and their outputs."""
+        folds = held_out.splits(self.cv, X, y, groups)
         if weights is not None and held_out.weight_parameter(self.estimator) is None:
             warnings.warn(
                 f"{type(self.estimator).__name__} takes no sample_weight, so the weights are used "
@@ -162,20 +178,20 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
         # The estimator sees the whole data first, so that it reports bad features in its own words.
         model = held_out.fitted(self.estimator, X, y, weights)
-        _check_has_scores(model)
-        classes = np.asarray(model.classes_)
+        method, classes = held_out.output_method(model), np.asarray(model.classes_)
         X = X if hasattr(X, "__getitem__") else np.asarray(X)
-        folds = held_out.splits(self.cv, X, y, groups)
         parts = Parallel(n_jobs=self.n_jobs)(
-            delayed(held_out.fold_outputs)(self.estimator, X, y, weights, classes, train, test)
-            for train, test in folds
+            delayed(held_out.fold_outputs)(self.estimator, X, y, weights, classes, method, *fold)
+            for fold in folds
         )
-        rows = np.concatenate([np.arange(len(y))[test] for _, test in folds])
-        return model, classes, rows, np.concatenate(parts)
+        rows = np.concatenate([test for _, test in folds])
+        kept = held_out.informative(folds, encode(y, classes.tolist()))
+        return model, classes, rows[kept], np.concatenate(parts)[kept]
 
     def _probabilities(self, X: Any) -> Array:
         check_is_fitted(self, "rule_")
-        values = held_out.outputs(self.estimator_, X, self.classes_)
+        method = held_out.output_method(self.estimator_)
+        values = held_out.outputs(self.estimator_, X, self.classes_, method)
         return held_out.as_probabilities(values, self._scale)
 
 
@@ -193,9 +209,21 @@ def _targets(y: Any, sample_weight: Any) -> tuple[Labels, Array | None]:
     return labels, weights
 
 
-def _check_has_scores(model: Any) -> None:
-    if not (hasattr(model, "predict_proba") or hasattr(model, "decision_function")):
-        raise TypeError(
-            f"estimator must offer predict_proba or decision_function, and {type(model).__name__} "
-            "has neither."
+def _check_applicable(metrics: list[Metric], y: Labels) -> None:
+    """Report a misspelt label or a faulty metric now, and not after all the models are trained."""
+    classes, counts = np.unique(y, return_counts=True)
+    if len(classes) > 1:  # otherwise the estimator, or `tune`, has the better message
+        for metric in metrics:
+            bind(metric, counts / len(y), classes.tolist())
+
+
+def _prefit(model: Any, groups: Any) -> Any:
+    if groups is not None:
+        raise ValueError("groups needs a splitter that uses them, and cv='prefit' splits nothing.")
+    if not hasattr(model, "classes_"):
+        raise NotFittedError(
+            f"cv='prefit' needs a fitted classifier, and this {type(model).__name__} has no "
+            "classes_. A grid search clones it unfitted, unless it is wrapped in "
+            "sklearn.frozen.FrozenEstimator."
         )
+    return model

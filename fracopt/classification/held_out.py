@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from fracopt.core.arrays import Array, is_sparse
-from fracopt.metrics.labels import Labels, encode
+from fracopt.metrics.labels import Codes, Labels, encode
 
 Rows = NDArray[np.intp]
 
@@ -36,7 +38,25 @@ def splits(cv: Any, X: Any, y: Labels, groups: Any) -> list[tuple[Rows, Rows]]:
         cv = min(int(cv), largest)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class", UserWarning)
-        return list(check_cv(cv, y, classifier=True).split(X, y, groups))
+        given = list(check_cv(cv, y, classifier=True).split(X, y, groups))
+    rows = np.arange(len(y))  # indexing it reads masks and lists alike
+    folds = [(rows[train], rows[test]) for train, test in given if len(test) and rows[test].size]
+    if not folds or not all(train.size for train, _ in folds):
+        raise ValueError("cv must give at least one split, with rows to train on and to hold out.")
+    return folds
+
+
+def informative(folds: list[tuple[Rows, Rows]], codes: Codes) -> NDArray[np.bool_]:
+    """Tell which held-out rows to tune on: all but those of a class that no fold could learn.
+
+    The only row of a class is held out from a model that has never heard of that class. Tuning on
+    it would sacrifice the other classes to a recall that no rule can raise.
+    """
+    learnt = np.zeros(codes.max() + 1, dtype=bool)
+    for train, test in folds:
+        learnt[np.intersect1d(codes[train], codes[test])] = True
+    held = np.concatenate([codes[test] for _, test in folds])
+    return learnt[held] if learnt.sum() > 1 else np.ones(len(held), dtype=bool)
 
 
 def fitted(estimator: Any, X: Any, y: Labels, weights: Array | None) -> Any:
@@ -50,7 +70,8 @@ def weight_parameter(estimator: Any) -> str | None:
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
         inner = weight_parameter(last)
-        return inner and f"{step}__{inner}"
+        routed = get_config()["enable_metadata_routing"]  # then the steps ask for it themselves
+        return inner if routed or not inner else f"{step}__{inner}"
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
@@ -60,27 +81,41 @@ def fold_outputs(
     y: Labels,
     weights: Array | None,
     classes: Labels,
+    method: str,
     train: Rows,
     test: Rows,
 ) -> Array:
     """Fit on one fold, and return the model's outputs for its held-out rows."""
     seen = np.unique(y[train])
     if len(seen) == 1:  # most classifiers refuse to learn from one class
-        absent = 0.0 if hasattr(estimator, "predict_proba") else -np.inf
+        absent = 0.0 if method == "predict_proba" else -np.inf
         return np.tile(np.where(classes == seen[0], 1.0, absent), (len(test), 1))
-    columns = train if estimator.__sklearn_tags__().input_tags.pairwise else None
+    columns = train if get_tags(estimator).input_tags.pairwise else None
     fold_weights = None if weights is None else weights[train]
     model = fitted(estimator, _take(X, train, columns), y[train], fold_weights)
-    return outputs(model, _take(X, test, columns), classes)
+    return outputs(model, _take(X, test, columns), classes, method)
 
 
-def outputs(model: Any, X: Any, classes: Labels) -> Array:
-    """Return probabilities, or decision scores if there are none, with a column per class."""
-    gives_proba = hasattr(model, "predict_proba")
-    values = np.asarray(model.predict_proba(X) if gives_proba else model.decision_function(X))
+def output_method(model: Any) -> str:
+    """Return the name of the method that gives probabilities, or else decision scores."""
+    for method in ("predict_proba", "decision_function"):
+        if hasattr(model, method):
+            return method
+    raise TypeError(
+        f"estimator must offer predict_proba or decision_function, and {type(model).__name__} "
+        "has neither."
+    )
+
+
+def outputs(model: Any, X: Any, classes: Labels, method: str) -> Array:
+    """Return the model's probabilities or decision scores, with a column per class."""
+    gives_proba = method == "predict_proba"
+    values = np.asarray(getattr(model, method)(X))
     if values.ndim == 1:
         values = np.column_stack([np.zeros_like(values), values])
-    settings = model.get_params().items() if not gives_proba and values.shape[1] > 2 else ()
+    # With three classes, one score per pair has just the shape of one score per class.
+    ambiguous = not gives_proba and values.shape[1] == 3 and hasattr(model, "get_params")
+    settings = model.get_params().items() if ambiguous else ()
     pairwise = any(key.endswith("decision_function_shape") and v == "ovo" for key, v in settings)
     if values.shape[1] != len(model.classes_) or pairwise:
         raise ValueError(
