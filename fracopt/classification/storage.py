@@ -1,11 +1,14 @@
 """The file format of a saved rule. docs/saved-rules.md describes it."""
 
 import datetime
+import decimal
 import hashlib
 import json
+import math
 import os
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,21 @@ import numpy as np
 
 from fracopt.classification.decision import Decision
 from fracopt.core.arrays import Array, finite_array, read_only
-from fracopt.metrics.labels import Labels
+from fracopt.metrics.labels import Labels, class_array
 
 FORMAT, VERSION = "fracopt-rule", 1
+
+#: A mixture's weights come from a linear program, and sum to 1 only within its tolerance.
+WEIGHT_ROUNDING = 1e-6
+
+#: Labels that JSON has no type for, as {name: text}. A datetime is also a date, so it comes first.
+_TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+}
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
@@ -26,14 +41,16 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} is missing.")
+    if target.exists() and not target.is_file():  # moving a file there would destroy it
+        raise OSError(f"Cannot save to {path}: it is a folder, a pipe or a device, not a file.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -61,8 +78,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or was edited: its checksum does not match.")
     try:
         return _decode(document["rule"])
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}.") from None
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks the field {error}.") from None
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
 
 
 def _digest(content: Any) -> str:
@@ -102,6 +121,11 @@ def _decode(content: dict[str, Any]) -> dict[str, Any]:
     class_weights = content["class_weights"]
     if class_weights is not None:
         class_weights = _numbers("class_weights", class_weights, (n,))
+        if class_weights.min() <= 0:
+            raise ValueError("class_weights must be positive")
+    weights = _numbers("weight", [item["weight"] for item in items], (len(items),))
+    if weights.min() < 0 or abs(weights.sum() - 1) > WEIGHT_ROUNDING:
+        raise ValueError("the decisions' weights must be non-negative and sum to 1")
     decisions = tuple(
         Decision(
             classes,
@@ -118,7 +142,7 @@ def _decode(content: dict[str, Any]) -> dict[str, Any]:
         "score_after": float(content["score_after"]),
         "constraints": tuple((str(text), float(value)) for text, value in content["constraints"]),
         "decisions": decisions,
-        "weights": _numbers("weight", [item["weight"] for item in items], (len(items),)),
+        "weights": weights,
         "_shares": _numbers("shares", content["shares"], (5, n)).ravel(),
     }
 
@@ -126,7 +150,7 @@ def _decode(content: dict[str, Any]) -> dict[str, Any]:
 def _numbers(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
     array = finite_array(name, value)
     if array.shape not in shapes:
-        raise ValueError(f"{name} has shape {array.shape}")
+        raise ValueError(f"{name} has shape {array.shape}, not {shapes[0]}")
     return read_only(array)  # type: ignore[no-any-return]
 
 
@@ -137,30 +161,31 @@ def _encode_classes(classes: Labels) -> dict[str, Any]:
 
 
 def _decode_classes(content: dict[str, Any]) -> Labels:
-    return np.array([_decode_label(label) for label in content["labels"]], dtype=content["dtype"])
+    labels = [_decode_label(label) for label in content["labels"]]
+    return class_array("classes", np.array(labels, dtype=content["dtype"]))
 
 
 def _encode_label(label: Any) -> Any:
-    label = label.item() if isinstance(label, np.generic) else label
-    if isinstance(label, bytes):
-        return {"bytes": label.hex()}
-    if isinstance(label, datetime.date):
-        return {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
-    if isinstance(label, bool | int | float | str):
-        return label
-    raise TypeError(
-        f"The label {label!r} is a {type(label).__name__}, which JSON cannot hold. Tune with "
-        "strings, numbers, booleans, bytes or dates as labels."
-    )
+    value = label.item() if isinstance(label, np.generic) else label
+    encoded: Any = None
+    if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+        encoded = value
+    for name, (kind, to_text, _) in _TAGGED.items():
+        if encoded is None and isinstance(value, kind):
+            encoded = {name: to_text(value)}
+    # A subclass may hold more than its text does, as a pandas Timestamp holds nanoseconds.
+    if encoded is None or _decode_label(encoded) != label:
+        raise TypeError(
+            f"The label {label!r} ({type(label).__name__}) cannot be saved exactly. Tune with "
+            "strings, finite numbers, booleans, bytes, dates or UUIDs as labels."
+        )
+    return encoded
 
 
 def _decode_label(label: Any) -> Any:
     if not isinstance(label, dict):
         return label
-    ((kind, text),) = label.items()
-    readers: dict[str, Any] = {
-        "bytes": bytes.fromhex,
-        "date": datetime.date.fromisoformat,
-        "datetime": datetime.datetime.fromisoformat,
-    }
-    return readers[kind](text)
+    if len(label) != 1 or not label.keys() <= _TAGGED.keys():
+        raise ValueError(f"the label {label} is of no known type")
+    ((name, text),) = label.items()
+    return _TAGGED[name][2](text)
