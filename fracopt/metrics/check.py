@@ -79,7 +79,7 @@ class MetricCheck:
         if self.harmful_correction is not None:
             truth, predicted = self.harmful_correction
             corrections = (
-                f"WARNING: correcting a {truth!r} that was predicted as {predicted!r} can worsen "
+                f"WARNING: correcting a row of {truth!r} predicted as {predicted!r} can worsen "
                 "the score. Is a matrix transposed? The truth belongs in rows. Is it a loss? "
                 "That needs greater_is_better=False."
             )
