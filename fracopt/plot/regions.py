@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
-from matplotlib.patches import Polygon
+from matplotlib.patches import Patch, Polygon
 from numpy.typing import ArrayLike
 
 from fracopt.classification.decision import Decision, RandomizedClassifier
@@ -85,10 +85,12 @@ def decision_regions(
     names = [style.plain(c) if isinstance(c, str) else f"class {c}" for c in labels]
     triangle.frame(ax, names)
     keys = [
-        Line2D([], [], linestyle="", color=colour, marker=marker, markersize=5, label=name)
-        for name, (colour, marker) in zip(names, CLASSES, strict=True)
+        Patch(facecolor=tint, edgecolor=style.GREY, label=name)
+        if codes is None
+        else Line2D([], [], linestyle="", color=colour, marker=marker, markersize=5, label=name)
+        for name, tint, (colour, marker) in zip(names, TINTS, CLASSES, strict=True)
     ]
-    handles = [dashes] if codes is None else [*keys, dashes]
+    handles = [*keys, dashes]
     style.legend(ax, handles=handles, loc="upper left", borderaxespad=0, handlelength=1.5)
     return ax
 
