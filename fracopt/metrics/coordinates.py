@@ -31,6 +31,9 @@ DENSE_CLASSES = 40
 MAX_CELL_CLASSES = 2048
 #: Entries that differ by less than this share of the largest are equal but for rounding.
 SAME_ENTRY = 1e-13
+#: An outcome below this share of the terms that sum to it is zero. Without this, a ratio such as
+#: tn / (tn + fn) would divide one rounding error by another.
+CANCELLED = 1e-14
 #: Maps whose ranges are found at once; it bounds the dense work array.
 RANGE_BATCH = 256
 
@@ -175,7 +178,15 @@ class Maps:
         fixed = compact.magnitudes() == 0
         if self.cells is not None:
             fixed &= dense(abs(self.cells).sum(axis=1)).ravel() == 0
-        return fixed, compact.offset
+        if not fixed.any():
+            return fixed, compact.offset
+        cancelled = np.abs(compact.offset) <= CANCELLED * self.constant_sizes()
+        return fixed, np.where(cancelled, 0.0, compact.offset)
+
+    def constant_sizes(self) -> Array:
+        """Return the total size of the numbers that add up to each compact offset."""
+        rows = self.margins[:, 2 * len(self.supports) :]
+        return np.asarray(np.abs(self.constant) + abs(rows) @ self.supports)
 
     def ranges(self) -> tuple[Array, Array]:
         """Return each map's least and greatest value over all classifiers, perfect ones too."""

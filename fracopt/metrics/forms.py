@@ -14,15 +14,11 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite, Scaled
 from fracopt.core.ratios import MinOfRatios, SumOfRatios, quotient, sum_of_ratios
-from fracopt.metrics.coordinates import Maps
+from fracopt.metrics.coordinates import CANCELLED, Maps
 
 Kind: TypeAlias = Literal[
     "linear", "one ratio", "sum of ratios", "concave", "minimum of ratios", "general"
 ]
-
-#: An outcome below this share of the terms that sum to it is zero. Without this, a ratio such as
-#: tn / (tn + fn) would divide one rounding error by another.
-CANCELLED = 1e-14
 
 
 class ShiftedMinimum(MinOfRatios):
@@ -117,7 +113,11 @@ class Form:
 
     @cached_property
     def _compact_sizes(self) -> Affine:
-        return _absolute(self._compact.terms)
+        # Compact offsets have cancelled already. That matters in the last part: the denominators,
+        # or the terms of a mean.
+        sizes, last = _absolute(self._compact.terms), self.parts[-1]
+        sizes.offset[-len(last) :] += last.constant_sizes()
+        return sizes
 
     @cached_property
     def _sizes_on_cells(self) -> Affine:

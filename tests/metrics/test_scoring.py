@@ -127,6 +127,16 @@ def test_rounding_is_not_divided_by_rounding(n):
 
 
 @pytest.mark.parametrize(
+    "confusion", [[[0, 7], [3, 0]], [[0, 1], [8, 0]], [[0, 99_999, 0], [1, 0, 0], [2, 0, 0]]]
+)
+def test_a_count_that_cancels_is_exactly_zero(confusion):
+    """The first class has no true negatives, though tn is computed as 1 less three shares."""
+    assert fo.Metric(lambda c: c.fn[0] / c.tn[0]).score_confusion(confusion) == 0
+    assert fo.Metric(lambda c: c.tn.geometric_mean()).score_confusion(confusion) == 0
+    assert fo.Metric(lambda c: c.fn[0] / (1 - c.actual.sum())).score_confusion(confusion) == 0
+
+
+@pytest.mark.parametrize(
     ("y", "p", "options", "message"),
     [
         ([0, 1], [0, 1, 1], {}, "y_true has 2, y_pred has 3"),
