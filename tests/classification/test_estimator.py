@@ -2,6 +2,7 @@
 
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,7 +140,8 @@ def test_groups_go_to_the_splitter():
 
 
 def test_parallel_folds_give_the_same_rule():
-    model = Tuned(GaussianNB(), n_jobs=2).fit(X, Y)
+    with joblib.parallel_config(backend="threading"):  # processes take seconds to start
+        model = Tuned(GaussianNB(), n_jobs=2).fit(X, Y)
     assert_same_rule(model, fo.tune(Y, out_of_fold(GaussianNB())))
 
 

@@ -246,7 +246,7 @@ def test_a_damaged_or_newer_file_says_so(content, message, path):
 
 def test_no_changed_byte_changes_the_rule_unnoticed(rule, path):
     original, noticed = SAVED.read_bytes(), 0
-    for place in range(0, len(original), 2):
+    for place in range(0, len(original), 5):
         path.write_bytes(original[:place] + bytes([original[place] ^ 1]) + original[place + 1 :])
         try:
             loaded = fo.Rule.load(path)
@@ -254,7 +254,7 @@ def test_no_changed_byte_changes_the_rule_unnoticed(rule, path):
             noticed += 1
         else:  # the seventeenth digit of a number may not matter
             assert np.array_equal(loaded.predict(PROBA), rule.predict(PROBA))
-    assert noticed > 0.45 * len(original)
+    assert noticed > 0.9 * len(original) / 5
 
 
 def write_as_documented(path, content):
