@@ -11,6 +11,7 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite, is_concave
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
+from fracopt.core.result import Status
 from fracopt.solvers.alternating import starts
 from fracopt.solvers.columns import Round, generate_column
 from fracopt.solvers.denominators import positive_denominators
@@ -48,51 +49,69 @@ def climb_constrained(
 ) -> Ending:
     """Maximize subject to ``slack(x) >= 0``. Only concave slacks allow any proof."""
     pool, objective = search.pool, search.objective
-    search.closest, least_slack = np.ones(1), -np.inf
-    floors = None
+    search.closest, floors = np.ones(1), None
     if isinstance(objective, Ratios):
         objective, floors = positive_denominators(objective, pool)
     for f in (objective, *slacks):
         find_finite_centre(pool, f)
-    convex_set, provable = all(map(is_concave, slacks)), is_provable(objective, slacks)
-    single_peak = provable or (convex_set and isinstance(objective, MinOfRatios))
-    goals, ending, highest = _smooth_pieces(objective), NOTHING_FEASIBLE, -np.inf
+    convex_set = all(map(is_concave, slacks))
+    one_peak = is_provable(objective, slacks) or (convex_set and isinstance(objective, MinOfRatios))
+    ending, highest = NOTHING_FEASIBLE, -np.inf
     for start in islice(starts(search, rng, slacks), n_starts):
-        if not np.isfinite(_least(slacks, pool.point(start))):
-            continue
-        proven = False
-        for step in islice(_steps(search, slacks, [], start), max_iter):
-            proven |= convex_set and step.column.bound < -FEASIBILITY
-            if step.value > least_slack:
-                search.closest, least_slack = step.weights, step.value
-            if step.value >= INSIDE:
+        weights, bound = _approach(search, slacks, start, max_iter)
+        if _least(slacks, pool.point(weights)) >= -FEASIBILITY:
+            latest = _optimize(search, objective, floors, slacks, weights, max_iter)
+            if search.value > highest or ending is NOTHING_FEASIBLE:
+                ending, highest = latest, search.value
+            if search.closed or (one_peak and latest.status is Status.STATIONARY):
                 break
-            search.check_time()
-        if step.value < -FEASIBILITY:
-            if proven:
-                ending = PROVEN_INFEASIBLE
-                break
-            continue
-        inside = _finite_point(pool, objective, slacks, step.weights)
-        latest = OUT_OF_ITERATIONS
-        if not np.isfinite(search.offer(inside)):
-            continue
-        for count, step in enumerate(_steps(search, goals, slacks, inside), 1):
-            search.offer(step.weights)
-            if provable:
-                search.tighten(_bound(objective, floors, pool.point(step.weights), step))
-            search.record(step.weights, gap=step.column.promise - step.value)
-            if count == max_iter:
-                break
-        else:
-            latest = local_ending(pool, step.converged)
-        if search.value > highest:
-            ending, highest = latest, search.value
-        if search.closed or (single_peak and step.converged and not pool.heuristic):
+        elif convex_set and bound < -FEASIBILITY and search.weights is None:
+            ending = PROVEN_INFEASIBLE
             break
     if search.weights is None:
         search.offer(search.closest)
     return ending
+
+
+def _approach(
+    search: Search, slacks: list[Composite], weights: Array, max_iter: int
+) -> tuple[Array, float]:
+    """Raise the least slack until it is positive. Return the mixture, and the tangents' bound."""
+    pool, bound = search.pool, np.inf
+    if not np.isfinite(_least(slacks, pool.point(weights))):
+        return weights, bound
+    for step in islice(_steps(search, slacks, [], weights), max_iter):
+        weights, bound = step.weights, min(bound, step.column.bound)
+        assert search.closest is not None
+        if step.value > _least(slacks, pool.point(search.closest)):
+            search.closest = weights
+        if step.value >= INSIDE:
+            break
+        search.check_time()
+    return weights, bound
+
+
+def _optimize(
+    search: Search,
+    objective: Composite,
+    floors: Array | None,
+    slacks: list[Composite],
+    weights: Array,
+    max_iter: int,
+) -> Ending:
+    """Ascend from a feasible mixture. `floors` lie under the denominators, if there are any."""
+    pool = search.pool
+    weights = _finite_point(pool, objective, slacks, weights)
+    if not np.isfinite(search.offer(weights)):
+        return local_ending(pool, converged=False)
+    for count, step in enumerate(_steps(search, _smooth_pieces(objective), slacks, weights), 1):
+        search.offer(step.weights)
+        if is_provable(objective, slacks):
+            search.tighten(_bound(objective, floors, pool.point(step.weights), step))
+        search.record(step.weights, gap=step.column.promise - step.value)
+        if count == max_iter and not step.converged:
+            return OUT_OF_ITERATIONS
+    return local_ending(pool, step.converged)
 
 
 def _finite_point(

@@ -59,7 +59,7 @@ class Search:
         trust: bool = False,
     ) -> None:
         check_positive("tol", tol)
-        if np.ndim(time_limit) or time_limit not in (None, 0, math.inf):
+        if time_limit is not None and (np.ndim(time_limit) or time_limit not in (0, math.inf)):
             check_positive("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
