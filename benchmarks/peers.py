@@ -1,4 +1,4 @@
-"""The tuners that `tune` is compared with. Each returns a function from probabilities to classes."""
+"""The tuners that `tune` is compared with. Each returns a map from probabilities to classes."""
 
 from collections.abc import Callable
 

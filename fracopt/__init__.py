@@ -4,6 +4,7 @@ Every name loads on first use, so importing the package loads none of its heavy 
 """
 
 import importlib
+import importlib.util
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -133,4 +134,6 @@ if not TYPE_CHECKING:  # hidden, so that type checkers still report a misspelt n
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_SUBMODULES, "__version__"])
+    # help() loads every listed name, and `plot` would raise without matplotlib.
+    missing = set() if importlib.util.find_spec("matplotlib") else {"plot"}
+    return sorted({*_HOMES, *_SUBMODULES, "__version__"} - missing)

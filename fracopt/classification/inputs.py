@@ -21,6 +21,7 @@ from fracopt.classification.probabilities import (
 )
 from fracopt.classification.sample import Sample, column_masses
 from fracopt.core.arrays import Array, read_only
+from fracopt.core.compiled import compiled
 from fracopt.metrics.labels import (
     Labels,
     brief,
@@ -77,7 +78,7 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
         )
         return _with_expected_supports(sample)
 
-    masses = fold(_masses, _add_masses, labels, aligned(weights, labels))
+    masses = fold(partial(_masses, n), _add_masses, labels, aligned(weights, labels))
     order = _match_columns(masses, labels.dtype, given, names, n)
     listed = order.tolist()
     if not masses.keys() <= set(listed):
@@ -127,8 +128,22 @@ def _weight_sums(first_row: int, rows: Any) -> Array:
     return np.array([weights.sum(), squares, (weights != np.floor(weights)).any()])
 
 
-def _masses(first_row: int, labels: Labels, weights: Any) -> dict[Any, float]:
+def _masses(n: int, first_row: int, labels: Labels, weights: Any) -> dict[Any, float]:
+    if weights is None and labels.dtype == np.int64:
+        *counts, others = _count_columns(np.ascontiguousarray(labels), n).tolist()
+        if not others:
+            return {label: float(count) for label, count in enumerate(counts) if count}
     return label_masses("y", labels, weights, first_row)
+
+
+@compiled
+def _count_columns(labels: Labels, n: int) -> Labels:
+    """Count the labels 0 to n - 1, then all others, several times faster than `bincount`."""
+    # With one histogram, each row of a dominant class would wait for the addition before it.
+    counts = np.zeros((4, n + 1), dtype=np.int64)
+    for row in range(len(labels)):
+        counts[row & 3, min(np.uint64(labels[row]), np.uint64(n))] += 1
+    return np.asarray(counts[0] + counts[1] + counts[2] + counts[3])
 
 
 def _add_masses(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, float]:

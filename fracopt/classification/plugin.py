@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -173,14 +174,14 @@ def standardized(sample: Sample, rules: Array, untuned: NDArray[np.bool_] | None
     if untuned is not None:
         rules = rules * ~untuned
     sizes = np.abs(rules).max(axis=(1, 2), keepdims=True)
-    rules = rules / np.maximum(sizes, np.finfo(float).tiny)
+    rules = rules / np.maximum(sizes, sys.float_info.min)
     if sample.codes is not None:
         # Rounding hides the last bits, in which two spellings of one metric may differ. An exact
         # oracle, which has no labels, needs them.
         rules = rules.astype(np.float32).astype(np.float64)
     if untuned is not None:
         rules[:, 0, untuned], rules[:, 1, untuned] = UNTUNED_GAIN, -UNTUNED_GAIN / 2
-    return rules
+    return np.asarray(rules)
 
 
 def _rows(block: Floats, codes: Any, weights: Any) -> list[tuple[Array, Floats]]:

@@ -88,7 +88,7 @@ def _sensitive_classes(trials: Trials, goal: Goal, point: Array) -> Array:
         by_class = np.abs(gradient).reshape(-1, n).max(axis=0)
         sensitivity += priority * by_class / (by_class.max() or 1.0)
     chosen = np.argsort(-sensitivity, kind="stable")[:MOVED_CLASSES]
-    return (chosen[:, None] == np.arange(n)).astype(np.float64)
+    return np.asarray(chosen[:, None] == np.arange(n), dtype=np.float64)
 
 
 def _toward(trials: Trials, point: Array, target: Array) -> Array:

@@ -80,11 +80,12 @@ class Sample:
         return self.fold(partial(_count, rules, self.blend)) / self.total
 
     def confusions(self, decisions: list[Decision]) -> Array:
-        """Return the whole confusion matrix of each of this sample's decisions."""
+        """Return the whole confusion matrix of each decision."""
         n = len(self.classes)
         check_cell_classes(n)
-        unweighted = [replace(decision, class_weights=None) for decision in decisions]
-        return self.fold(partial(_confusions, unweighted)).reshape(-1, n, n) / self.total
+        if self.class_weights is not None:  # `fold` applies them
+            decisions = [replace(decision, class_weights=None) for decision in decisions]
+        return self.fold(partial(_confusions, decisions)).reshape(-1, n, n) / self.total
 
     def decision(self, rule: Array) -> Decision:
         """Return the public form of one rule."""

@@ -164,7 +164,8 @@ def _add_best_threshold(trials: Trials, goal: Goal, table: Thresholds) -> None:
     """Score every threshold, so that the best single rule for two classes is exact."""
 
     def points(indices: Any) -> Array:
-        return table.points[indices] @ TWO_CLASS_CELLS if goal.cells else table.points[indices]
+        compact: Array = table.points[indices]
+        return compact @ TWO_CLASS_CELLS if goal.cells else compact
 
     # Among equals, the threshold nearest to 1/2 departs least from the model.
     order = np.argsort(np.abs(table.cuts - 0.5), kind="stable")

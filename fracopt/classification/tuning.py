@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,6 +34,8 @@ MAX_MARGIN_ROUNDS = 10
 MIXTURE_SHORTFALL = 1e-8
 #: About how many rules a search under constraints keeps.
 KEPT_RULES = 1000
+#: A model that does worse than guessing by this many standard errors has its columns mixed up.
+WORSE_THAN_CHANCE = 5.0
 
 
 def tune(
@@ -59,7 +61,7 @@ def tune(
         Shape (N,): labels of any type. With None, the score is the one that `proba` expects.
     proba
         Shape (N, n), or (N,) for the second of two classes. It may be a data frame, memory-mapped,
-        or a Dask array. A model trained with class weights is recalibrated first.
+        or a Dask array. A model trained with class weights is recalibrated.
     metric
         A name from `Metric.names`, a function of the symbolic confusion matrix, a `SumOfRatios`
         of n-by-n matrices, or a `Metric`.
@@ -119,6 +121,7 @@ def tune(
 
     points = np.array([_flat_point(tuner.argmax), _flat_point(classifier), result.x.ravel()])
     before, after, mixed = form.values(points, cells).tolist()
+    _check_column_order(sample, tuner.compact(points[0]))
     rule = Rule(
         metric=metric.name,
         score_before=before,
@@ -135,6 +138,15 @@ def tune(
     return rule
 
 
+class _Run(NamedTuple):
+    trials: Trials
+    result: Result[RandomizedClassifier]
+
+    @property
+    def interrupted(self) -> bool:
+        return self.result.message.startswith(INTERRUPTED)
+
+
 class _Tuner:
     """One sample's search, which may be repeated as confidence margins move the levels."""
 
@@ -148,36 +160,49 @@ class _Tuner:
     ) -> None:
         self.randomized, self.rng, self.advance, self.cells = randomized, rng, advance, goal.cells
         self.untuned = _untuned_classes(sample, goal)
-        self.original = sample
+        self.original, self.samples = sample, [sample]
         # No recalibration changes the order of one score, and without labels there is none to fit.
         fixed = sample.codes is None or len(sample.classes) == 2
-        self.sample = sample if fixed else recalibrate(sample)
-        if self.sample is not sample:
+        if not fixed and (recalibrated := recalibrate(sample)) is not sample:
             logger.info("Recalibrated: the probabilities' totals differ from the class counts.")
+            # The raw ones are still searched. They can win where the model is overconfident.
+            self.samples.insert(0, recalibrated)
 
     def find(self, goal: Goal) -> tuple[RandomizedClassifier, Result[RandomizedClassifier]]:
         """Return the best classifier that meets the goal's levels, and the solver's result."""
-        trials = Trials(self.sample, goal.cells, self.untuned)
-        result = search_rules(trials, goal, self.rng, self.advance)
+        runs: list[_Run] = []
+        for sample in self.samples:
+            trials = Trials(sample, goal.cells, self.untuned)
+            runs.append(_Run(trials, search_rules(trials, goal, self.rng, self.advance)))
+            if runs[-1].interrupted:
+                break
         self.argmax = self._argmax(trials)
-        points = np.concatenate([trials.points, self.argmax.points])
-        best = goal.best(points)
-        single = self.argmax
-        if best < len(trials):
-            single = _single(self.sample, trials.rules[best], points[best])
-        if self.randomized and _meets(goal, result.mixture):
-            better = goal.rewards(result.x.ravel()) > goal.rewards(points[best])
-            if better or not _meets(goal, single):
-                return result.mixture, result
-        if not _meets(goal, single):
-            mixable, proven = _meets(goal, result.mixture), result.status is Status.INFEASIBLE
-            raise unmet(goal.requirements, points[best], goal.cells, mixable, proven)
-        return single, result
+        classifier, run = self._best_single(goal, runs)
+        feasible = _meets(goal, classifier)
+        if self.randomized or not feasible:
+            mixable = [run for run in runs if _meets(goal, run.result.mixture)]
+            if not (self.randomized and mixable) and not feasible:
+                point, proven = _flat_point(classifier), run.result.status is Status.INFEASIBLE
+                raise unmet(goal.requirements, point, goal.cells, bool(mixable), proven)
+            reward = goal.rewards(_flat_point(classifier)) if feasible else -np.inf
+            for other in mixable:
+                if (mixed := goal.rewards(other.result.x.ravel())) > reward:
+                    classifier, run, reward = other.result.mixture, other, mixed
+        return classifier, (runs[-1] if runs[-1].interrupted else run).result
+
+    def _best_single(self, goal: Goal, runs: list[_Run]) -> tuple[RandomizedClassifier, _Run]:
+        best = goal.best(np.concatenate([*(run.trials.points for run in runs), self.argmax.points]))
+        for run in runs:
+            trials = run.trials
+            if best < len(trials):
+                return _single(trials.sample, trials.rules[best], trials.points[best]), run
+            best -= len(trials)
+        return self.argmax, run
 
     def _argmax(self, trials: Trials) -> RandomizedClassifier:
         """Return the model's own rule. A search that began with it has counted it already."""
-        plain = weighting_rules(np.ones((1, len(self.sample.classes))), self.cells)
-        counted = self.sample is self.original and np.array_equal(trials.rules[0], plain[0])
+        plain = weighting_rules(np.ones((1, len(self.original.classes))), self.cells)
+        counted = trials.sample is self.original and np.array_equal(trials.rules[0], plain[0])
         point = trials.points[0] if counted else self.original.count(plain)[0]
         return _single(self.original, plain[0], point)
 
@@ -185,16 +210,16 @@ class _Tuner:
         """Return the requirements, each with the margin that this classifier needs."""
 
         def confusion() -> Array:
-            each = self.sample.confusions(list(classifier.witnesses))
+            each = self.original.confusions(list(classifier.witnesses))
             return np.tensordot(classifier.weights, each, axes=1)
 
         return [
-            r.with_margin(self.sample, self.compact(_flat_point(classifier)), confusion, self.rng)
+            r.with_margin(self.original, self.compact(_flat_point(classifier)), confusion, self.rng)
             for r in goal.requirements
         ]
 
     def compact(self, point: Array) -> Array:
-        n = len(self.sample.classes)
+        n = len(self.original.classes)
         return compact_point(point.reshape(n, n)) if self.cells else point
 
 
@@ -217,6 +242,21 @@ def _check_size(goal: Goal, n: int) -> None:
         if goal.requirements:
             advice = "Use a metric and constraints of tp, fp, fn and tn."
             check_affordable(f"Constrained rules over {n}-by-{n} cells", KEPT_RULES * n * n, advice)
+
+
+def _check_column_order(sample: Sample, argmax: Array) -> None:
+    """Warn if argmax finds some class far less often than guessing would."""
+    hits, predicted = argmax.reshape(2, -1)
+    chance = sample.supports * predicted
+    variance = chance * (1 - sample.supports) * (1 - predicted) / sample.size
+    worse = (chance - hits) * np.abs(chance - hits) > WORSE_THAN_CHANCE**2 * variance + 1e-20
+    if worse.any():
+        warnings.warn(
+            f"The model does worse than guessing for {brief(sample.classes[worse])}. The columns "
+            f"of proba were read as {brief(sample.classes)}, and a single score as that of the "
+            "second class. If that is the wrong order, give the right one with classes=.",
+            stacklevel=3,
+        )
 
 
 def _untuned_classes(sample: Sample, goal: Goal) -> NDArray[np.bool_] | None:

@@ -40,6 +40,8 @@ class Metric:
         The class that a one-class metric such as ``"f1"`` is about.
     greater_is_better
         False for a loss. The default is True, except for ``"cost"``.
+    name
+        What to call a metric of your own in reports; by default the function's name.
     **parameters
         Passed to the function, such as ``beta`` for ``"macro_fbeta"``.
 
@@ -62,19 +64,23 @@ class Metric:
         *,
         pos_label: Any = None,
         greater_is_better: bool | None = None,
+        name: str | None = None,
         **parameters: Any,
     ) -> None:
+        given = definition
         if isinstance(definition, Metric):
             pos_label = definition.pos_label if pos_label is None else pos_label
             if greater_is_better is None:
                 greater_is_better = definition.greater_is_better
             definition, parameters = definition._definition, definition._parameters | parameters
         if isinstance(definition, str):
+            if name is not None:
+                raise ValueError(f"name is for a metric of your own; {definition!r} has one.")
             check_choice("metric", definition, [*catalogue.CATALOGUE, *catalogue.ALIASES])
             definition = catalogue.ALIASES.get(definition, definition)
         self._definition: Any = definition
         self._parameters: dict[str, Any] = parameters
-        self.name: str = _name(definition)
+        self.name: str = name or (given.name if isinstance(given, Metric) else _name(definition))
         self.pos_label: Any = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
         if greater_is_better not in (None, True, False):
             raise TypeError(f"greater_is_better must be True or False, not {greater_is_better!r}.")

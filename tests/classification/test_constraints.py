@@ -133,7 +133,7 @@ class TestMixtures:
 def test_impossible_constraints_fail_with_the_closest_figures(priors, randomized):
     y, proba = sample(1000, priors=priors)
     floors = [fo.at_least("recall", 0.95, label=1), fo.at_least("precision", 0.95, label=1)]
-    with pytest.raises(fo.UnmetConstraintsError, match="closest.*recall of 1 >= 0.95") as caught:
+    with pytest.raises(fo.UnmetConstraintsError, match=r"closest.*recall of 1 >= 0.95") as caught:
         fo.tune(y, proba, constraints=floors, randomized=randomized)
     error = pickle.loads(pickle.dumps(caught.value))  # as it comes back from a joblib worker
     assert not error.randomized_would_do

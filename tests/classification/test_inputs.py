@@ -113,6 +113,20 @@ def test_a_given_column_order_is_never_sorted():
     assert fo.tune(["z", "a"], proba, classes=["z", "a"]).predict(proba).tolist() == ["z", "a"]
 
 
+def test_columns_in_the_wrong_order_are_warned_of():
+    with pytest.warns(UserWarning, match=r"worse than guessing.*'a', 'b', 'm', 'z'.*classes="):
+        fo.tune(np.array(["z", "a", "m", "b"])[Y], PROBA)
+    with pytest.warns(UserWarning, match="single score as that of the second"):
+        fo.tune(np.where(Y == 1, "fraud", "ok"), PROBA[:, 1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_merely_useless_model_is_not(seed):
+    rule = fo.tune(np.random.default_rng(seed).permutation(Y), PROBA)
+    assert rule.score_before < 0.3
+
+
 @pytest.mark.parametrize("dtype", ["category", "string", object])
 def test_a_data_frames_columns_name_the_classes(dtype):
     names = np.array(["z", "a", "m", "b"])

@@ -115,5 +115,5 @@ class TestCeiling:
             assert "if the probabilities are right" in text
 
     def test_a_class_that_never_occurs_is_named(self):
-        with pytest.raises(ValueError, match="always zero.*2"):
+        with pytest.raises(ValueError, match=r"always zero.*2"):
             fo.ceiling([[0.5, 0.5, 0.0]])

@@ -255,3 +255,20 @@ def test_cell_coordinates_for_very_many_classes_are_refused_before_any_allocatio
     proba = np.eye(2, n)
     with pytest.raises(ValueError, match=r"20,?000"):
         fo.tune([0, 1], proba, fo.Metric("cohen_kappa", weights="linear"), classes=range(n))
+
+
+def test_a_metric_of_matrices_can_be_named():
+    accuracy = fo.Metric(fo.SumOfRatios([np.eye(4)], [np.ones((4, 4))]), name="hit rate")
+    assert "hit rate" in repr(fo.tune(*sample(500), fo.Metric(accuracy)))
+    with pytest.raises(ValueError, match="'accuracy' has one"):
+        fo.Metric("accuracy", name="hit rate")
+
+
+def test_the_better_of_raw_and_recalibrated_probabilities_is_kept(monkeypatch):
+    samples = [sample(500, seed) for seed in range(12)]
+    samples = [(y, class_weighted(y, proba)) for y, proba in samples]
+    both = np.array([fo.tune(*data).score_after for data in samples])
+    monkeypatch.setattr("fracopt.classification.tuning.recalibrate", lambda sample: sample)
+    raw = np.array([fo.tune(*data).score_after for data in samples])
+    assert (both >= raw - 1e-12).all()
+    assert both.mean() > raw.mean()
