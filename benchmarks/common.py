@@ -14,7 +14,7 @@ def data_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Yield the name, features and class indices of each ``.npz`` file in `folder`."""
     paths = sorted(folder.glob("*.npz"))
     if not paths:
-        raise SystemExit(f"{folder} holds no .npz files. docs/benchmarks.md says how to get them.")
+        raise SystemExit(f"{folder} holds no .npz files. See docs/benchmarks/index.md to get them.")
     for path in paths:
         with np.load(path) as archive:
             labels = np.unique(archive["y"], return_inverse=True)[1]

@@ -1,0 +1,50 @@
+site_name: fracopt
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+
+nav:
+  - index.md
+  - Classifiers:
+      - tuning.md
+      - metrics.md
+      - constraints.md
+      - saved-rules.md
+      - large-data.md
+      - streaming.md
+  - Optimization:
+      - solvers.md
+      - certificates.md
+      - oracles.md
+      - validation.md
+      - plots.md
+  - Benchmarks:
+      - benchmarks/index.md
+      - benchmarks/scores.md
+      - benchmarks/speed.md
+      - benchmarks/proofs.md
+      - benchmarks/local-optima.md
+      - benchmarks/streaming.md
+  - About:
+      - papers.md
+      - limits.md
+      - architecture.md
+  - reference.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_missing_types: false
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
