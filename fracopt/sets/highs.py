@@ -4,9 +4,8 @@ from typing import Any
 
 import highspy
 import numpy as np
-from scipy import sparse
 
-from fracopt.core.arrays import Array, Matrix
+from fracopt.core.arrays import Array, Matrix, is_sparse
 
 #: The tightest primal and dual tolerance at which HiGHS stays reliable.
 LP_TOLERANCE = 1e-9
@@ -29,11 +28,26 @@ def linear_program(
     model.setOptionValue("dual_feasibility_tolerance", LP_TOLERANCE)
     model.setOptionValue("small_matrix_value", 1e-12)  # the least allowed; smaller ones are dropped
     model.addVars(len(lower), lower, upper)
-    rows = sparse.csr_array(matrix)
-    starts, columns = rows.indptr[:-1].astype(np.int32), rows.indices.astype(np.int32)
-    model.addRows(rows.shape[0], row_lower, row_upper, rows.nnz, starts, columns, rows.data)
+    model.addRows(len(row_lower), row_lower, row_upper, *compressed(matrix))
     model.changeObjectiveSense(highspy.ObjSense.kMaximize)
     return model
+
+
+def entries(matrix: Matrix) -> tuple[Any, Any, Array]:
+    """Return the row, the column and the value of each nonzero entry, row by row."""
+    if not is_sparse(matrix):
+        rows, columns = matrix.nonzero()
+        return rows, columns, matrix[rows, columns]
+    listed = matrix.tocsr().tocoo()
+    kept = listed.data != 0
+    return listed.row[kept], listed.col[kept], listed.data[kept]
+
+
+def compressed(matrix: Matrix, shift: int = 0) -> tuple[int, Array, Array, Array]:
+    """Return rows as HiGHS takes them: the number of entries, starts, indices + `shift`, values."""
+    rows, columns, values = entries(matrix)
+    starts = rows.searchsorted(np.arange(matrix.shape[0]))
+    return len(values), starts.astype(np.int32), columns.astype(np.int32) + shift, values
 
 
 def solve(model: Any) -> Any:

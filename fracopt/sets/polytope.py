@@ -21,13 +21,14 @@ from fracopt.core.errors import EmptySetError, UnboundedSetError
 from fracopt.core.objective import flat_point
 from fracopt.core.oracle import OracleAnswer
 from fracopt.sets import highs
+from fracopt.sets.units import infer_units
 
 
 class Polytope:
     """The set ``A_ub @ x <= b_ub, A_eq @ x == b_eq, lower <= x <= upper``.
 
-    Each linear maximization starts HiGHS from the basis of the one before. The size of x does not
-    matter, but keep its variables' units within a factor of about 1e8 of each other.
+    Each linear maximization starts HiGHS from the basis of the one before. Each variable is
+    scaled by a unit that is inferred from the rows and bounds, so their sizes may differ widely.
 
     Parameters
     ----------
@@ -64,19 +65,20 @@ class Polytope:
         self.lower: Array = np.broadcast_to(lower, size).copy()
         self.upper: Array = np.broadcast_to(upper, size).copy()
         self._model: Any = None
-        self._unit = 1.0  # the model's variables are x / unit
+        self.units: Array = np.ones(size)  # HiGHS sees x / units; set by the first solve
+        self._in_rows: Any = True  # which variables appear in some row
         self._lock = threading.Lock()
 
     def maximize(self, direction: ArrayLike) -> OracleAnswer:
         """Return a vertex that maximizes ``<direction, x>``."""
         slopes = flat_point("direction", direction, self.shape)
-        costs = slopes / (np.abs(slopes).max() or 1.0)  # HiGHS's tolerances are absolute
         with self._lock:
             if self._model is None:
                 self._model = self._build()
+            costs = self._costs(slopes)
             self._model.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
             status = highs.solve(self._model)
-            point = self._unit * np.array(self._model.getSolution().col_value)
+            point = self.units * self._model.getSolution().col_value
         if status == highs.INFEASIBLE:
             raise EmptySetError("The polytope is empty: its constraints contradict each other.")
         if status == highs.UNBOUNDED:
@@ -85,7 +87,7 @@ class Polytope:
             )
         if status != highs.OPTIMAL:
             raise RuntimeError(f"HiGHS failed on the polytope ({status.name}). Rescale its data.")
-        point = np.clip(point, self.lower, self.upper) + 0.0  # adding 0 turns -0.0 into 0.0
+        point = point.clip(self.lower, self.upper) + 0.0  # adding 0 turns -0.0 into 0.0
         return OracleAnswer(point, None, float(slopes @ point))
 
     def violation(self, x: ArrayLike) -> float:
@@ -96,9 +98,11 @@ class Polytope:
         excess = [rows - row_upper, row_lower - rows, self.lower - point, point - self.upper]
         return float(np.concatenate(excess).max(initial=0.0))
 
-    def unit_rows(self) -> tuple[Matrix, Array, Array]:
-        """Return all rows, scaled to a largest entry of 1, with their lower and upper limits."""
+    def unit_rows(self, units: Array | None = None) -> tuple[Matrix, Array, Array]:
+        """Return all rows on ``x / units``, scaled to a largest entry of 1, with their limits."""
         matrix = stack_rows([self.A_ub, self.A_eq])
+        if units is not None:
+            matrix = scale_rows(matrix.T, units).T
         sizes = row_magnitudes(matrix)
         factors = 1 / np.where(sizes > 0, sizes, 1.0)
         row_lower = np.concatenate([np.full(len(self.b_ub), -np.inf), self.b_eq])
@@ -116,13 +120,24 @@ class Polytope:
             raise EmptySetError(
                 f"The polytope is empty: the bounds of variable {crossed.argmax()} admit no value."
             )
-        matrix, row_lower, row_upper = self.unit_rows()
-        limits = row_lower, row_upper, self.lower, self.upper
-        binding = row_upper[row_magnitudes(matrix) > 0]
-        self._unit = _unit(np.concatenate([binding, self.lower, self.upper]))
-        model = highs.linear_program(matrix, *(limit / self._unit for limit in limits))
+        matrix = stack_rows([self.A_ub, self.A_eq, -self.A_eq])
+        limits = np.concatenate([self.b_ub, self.b_eq, -self.b_eq])
+        self._in_rows = row_magnitudes(matrix.T) > 0
+        self.units = infer_units(matrix, limits, self.lower, self.upper, self._scaled_model)
+        return self._scaled_model(self.units)
+
+    def _scaled_model(self, units: Array) -> Any:
+        matrix, low, high = self.unit_rows(units)
+        model = highs.linear_program(matrix, low, high, self.lower / units, self.upper / units)
         model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         return model
+
+    def _costs(self, slopes: Array) -> Array:
+        """Scale a direction to a largest entry of 1, since HiGHS's tolerances are absolute."""
+        costs = slopes * self.units
+        largest = np.abs(costs).max(where=self._in_rows, initial=0.0) or 1.0
+        # A variable in no row goes to a bound by its sign alone, and must not dwarf the others.
+        return np.where(self._in_rows, costs / largest, np.sign(costs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Polytope, (self.A_ub, self.b_ub, self.A_eq, self.b_eq, self.lower, self.upper)
@@ -132,17 +147,6 @@ class Polytope:
             f"<Polytope: {self.shape[0]} variables, {len(self.b_ub)} inequalities, "
             f"{len(self.b_eq)} equalities>"
         )
-
-
-def _unit(limits: Array) -> float:
-    """Return 1, or a power of two near the limits if they are all large or all small.
-
-    HiGHS's tolerances are absolute. One loose bound or one tiny margin says nothing of x's size.
-    """
-    sizes = np.abs(limits[np.isfinite(limits) & (limits != 0)])
-    if not sizes.size:
-        return 1.0
-    return float(np.exp2(np.trunc(np.log2(np.clip(1.0, sizes.min(), sizes.max())))))
 
 
 def _rows(name: str, matrix: Any, side_name: str, side: Any) -> tuple[Matrix | None, Array]:

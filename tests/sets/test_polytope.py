@@ -55,6 +55,45 @@ def test_the_size_of_the_set_and_of_its_rows_does_not_matter(size):
         assert X.maximize(direction).bound / size == pytest.approx(best, abs=1e-9)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("bounds", ["tight", "as rows", "loose", "absent"])
+def test_the_units_of_the_variables_do_not_matter(bounds, convert):
+    rng = np.random.default_rng(4)
+    for _ in range(30):
+        (A, b), direction, units = rows(rng), rng.normal(size=3), 10.0 ** rng.integers(-12, 13, 3)
+        best = (vertices(A, b) @ direction).max()
+        if bounds != "tight":  # the cube goes into the rows; turned, it implies no single bound
+            turn = np.eye(3) if bounds == "as rows" else np.linalg.qr(rng.normal(size=(3, 3)))[0]
+            A, b = np.vstack([A, np.eye(3), -np.eye(3)]) @ turn, [*b, 1, 1, 1, 0, 0, 0]
+            direction = direction @ turn
+        ends = {"tight": (0, units), "loose": (-1e15, 1e15)}.get(bounds, (None, None))
+        X = fo.Polytope(convert(A / units), b, None, None, *ends)
+        assert X.maximize(direction / units).bound == pytest.approx(best, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("X", "direction", "best"),
+    [
+        (fo.Polytope(lower=0, upper=[1e12, 1e-12]), [1e-12, 1e12], 2),
+        (fo.Polytope([[0, 1, 1]], [1], lower=0, upper=1e15), [-1, 1, 2], 2),
+        (fo.Polytope([[1, -1], [-2, 1]], [1e-17, 1e-17], lower=0, upper=1), [-1, 1], 0.5),
+        (
+            fo.Polytope([[1, 1], [1, -1], [-1, 1], [-1, -1]], 1e-12, lower=-1, upper=1),
+            [1e12, 2e12],
+            2,
+        ),
+        (
+            fo.Polytope(np.eye(7, 8) - 100 * np.eye(7, 8, 1), 0, lower=0, upper=[None] * 7 + [1]),
+            [2e-14, 0, 0, 0, 0, 0, 0, -1],
+            1,
+        ),
+    ],
+    ids=["box", "unused variable", "tiny margins", "tiny set in a loose box", "chain"],
+)
+def test_units_are_found_where_the_numbers_mislead(X, direction, best):
+    assert X.maximize(direction).bound == pytest.approx(best)
+
+
 def test_one_loose_bound_or_tiny_margin_does_not_set_the_scale():
     X = fo.Polytope([[2, 2], [1, -1]], [7, 1.5], lower=[1e-15, 0], upper=1e15)
     assert X.maximize([1, 0]).point == pytest.approx([2.5, 1], abs=1e-12)

@@ -125,11 +125,11 @@ def test_ratios_of_very_different_sizes(seed, route):
     assert result.gap <= max(TOL, 1e-7 * np.abs(f.A).max())
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_units_of_x_do_not_matter(seed):
     rng = np.random.default_rng(seed)
     polytope, f = random_polytope(rng, 5, "plain"), random_ratios(rng, 4, 5, "plain")
-    units = 10.0 ** rng.integers(-2, 4, 5)
+    units = 10.0 ** rng.integers(-12, 13, 5)
     stretched = fo.Polytope(polytope.A_ub / units, polytope.b_ub, lower=0, upper=units)
     g = fo.SumOfRatios(f.A / units, f.B / units, f.a0, f.b0, f.weights)
     plain, result = fo.branch_and_bound(f, polytope), fo.branch_and_bound(g, stretched)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fracopt.core.arrays import Array
 from fracopt.sets import highs
 from fracopt.solvers.branch_and_bound.ranges import require_exact
-from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution, compressed
+from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution
 
 #: The model holds about this many atoms per term: it is solved much faster than the whole pool.
 COLUMNS_PER_TERM = 30
@@ -97,7 +97,7 @@ class ColumnRelaxation(Relaxation):
         columns = np.zeros((count, self.first_row + 1))
         columns[:, : 2 * self.count], columns[:, -1] = -self._columns[atoms], 1.0
         zeros = np.zeros(count)
-        self.model.addCols(count, zeros, zeros, np.full(count, np.inf), *compressed(columns))
+        self.model.addCols(count, zeros, zeros, np.full(count, np.inf), *highs.compressed(columns))
         self.model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         self._atoms = np.concatenate([self._atoms, atoms])
         self._last_used[atoms] = self._clock

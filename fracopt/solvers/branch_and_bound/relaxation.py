@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fracopt.core.arrays import Array, Matrix, is_sparse
+from fracopt.core.arrays import Array
 from fracopt.sets import highs
 from fracopt.solvers.branch_and_bound.terms import Terms
 from fracopt.solvers.search import Search
@@ -187,14 +187,3 @@ class Relaxation(ABC):
         if min(at[p:]) <= 0:
             return -math.inf
         return float(sum([gain * at[i] / at[p + i] for i, gain in enumerate(self._gains)]))
-
-
-def compressed(matrix: Matrix, shift: int = 0) -> tuple[int, Array, Array, Array]:
-    """Return rows as HiGHS takes them: the number of entries, starts, indices + `shift`, values."""
-    if is_sparse(matrix):
-        rows = matrix.tocsr()
-        starts, indices, data = rows.indptr[:-1], rows.indices, rows.data
-    else:
-        row, indices = matrix.nonzero()
-        starts, data = row.searchsorted(np.arange(len(matrix))), matrix[row, indices]
-    return len(data), starts.astype(np.int32), indices.astype(np.int32) + shift, data

@@ -8,7 +8,7 @@ import numpy as np
 from fracopt.core.arrays import Array, dense, row_magnitudes, scale_rows
 from fracopt.sets import highs
 from fracopt.sets.polytope import Polytope
-from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution, compressed
+from fracopt.solvers.branch_and_bound.relaxation import Enough, Relaxation, Solution
 
 #: What HiGHS's tolerance leaves of a reduced cost is charged over the variable's range or, if that
 #: is wider or infinite, over this many times the variable's size.
@@ -61,13 +61,13 @@ class RowRelaxation(Relaxation):
     def _describe_set(self) -> None:
         polytope, outcomes = self.search.pool.oracle, self.terms.outcomes
         assert isinstance(polytope, Polytope)
-        origin, sizes = self._origin, self._sizes = self._coordinates()
+        origin, sizes = self._origin, self._sizes = self._coordinates(polytope.units)
         self._polytope = polytope
         self._lower = (polytope.lower - origin) / sizes
         self._upper = (polytope.upper - origin) / sizes
         self._outcomes = outcomes.matrix * sizes
         self._offset = outcomes(origin)
-        count, ties = len(sizes), compressed(-self._outcomes.T)
+        count, ties = len(sizes), highs.compressed(-self._outcomes.T)
         self.model.addCols(count, np.zeros(count), self._lower, self._upper, *ties)
 
         matrix, row_lower, row_upper = polytope.unit_rows()
@@ -82,14 +82,14 @@ class RowRelaxation(Relaxation):
         # The tolerance holds in our units and, as far as rounding allows, in the user's.
         self._allowed = np.maximum(highs.LP_TOLERANCE * np.minimum(factors, 1.0), ROUNDED_ROW)
         sides = np.where(equal, self._limits, -np.inf), self._limits
-        self.model.addRows(len(factors), *sides, *compressed(matrix, self.first_column))
+        self.model.addRows(len(factors), *sides, *highs.compressed(matrix, self.first_column))
 
-    def _coordinates(self) -> tuple[Array, Array]:
+    def _coordinates(self, units: Array) -> tuple[Array, Array]:
         """Return each variable's origin, and a power of two near the range that it was seen in."""
         points = self.search.pool.points
         low, high = points.min(axis=0), points.max(axis=0)
         seen, noise = high - low, highs.LP_TOLERANCE * np.maximum(high, -low)
-        widest = float(seen.max(where=seen > noise, initial=0.0)) or 1.0
+        widest = units * (float((seen / units).max(where=seen > noise, initial=0.0)) or 1.0)
         # A variable that never moved gets the size at which it would take a term across its range.
         guess = 1 / np.maximum(np.abs(self.terms.outcomes.matrix).max(axis=0), 1 / widest)
         sizes = np.where(seen > noise + highs.LP_TOLERANCE * guess, seen, guess)
