@@ -81,7 +81,7 @@ class PluginOracle:
         self._sample, self._untuned = sample, untuned
         self.classes: Labels = sample.classes
         self.supports: Array = sample.supports.copy()
-        self.default_shape: Shape = (len(self.classes),) * 2
+        self._default_shape: Shape = (len(self.classes),) * 2
         self._sweeps = sample.codes is not None and len(self.classes) == 2
 
     @property
@@ -118,7 +118,7 @@ class PluginOracle:
             for point, rule, bound in zip(points, rules, bounds, strict=True)
         ]
 
-    def distribution(self) -> tuple[Array, Array] | None:
+    def _distribution(self) -> tuple[Array, Array] | None:
         """Return the rows' masses and probabilities, or None if the oracle has real labels."""
         if self._sample.codes is not None:
             return None
@@ -178,7 +178,8 @@ def standardized(sample: Sample, rules: Array, untuned: NDArray[np.bool_] | None
     if sample.codes is not None:
         # Rounding hides the last bits, in which two spellings of one metric may differ. An exact
         # oracle, which has no labels, needs them.
-        rules = rules.astype(np.float32).astype(np.float64)
+        fractions, exponents = np.frexp(rules)
+        rules = np.ldexp(fractions.astype(np.float32), exponents, dtype=np.float64)
     if untuned is not None:
         rules[:, 0, untuned], rules[:, 1, untuned] = UNTUNED_GAIN, -UNTUNED_GAIN / 2
     return np.asarray(rules)

@@ -8,10 +8,11 @@ import numpy as np
 from fracopt.classification.decision import RandomizedClassifier
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, is_sparse
+from fracopt.core.constraints import Constraint
 from fracopt.core.errors import DenominatorError
 from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite
-from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, sum_of_ratios
+from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, ones_like, sum_of_ratios
 from fracopt.core.result import Result
 from fracopt.metrics.forms import Form
 
@@ -47,6 +48,28 @@ def guarded(form: Form, cells: bool, size: float) -> Composite:
     if isinstance(f, SumOfRatios):
         return sum_of_ratios(numerators, denominators, f.weights)
     return MinOfRatios(numerators, denominators)
+
+
+def guarded_constraints(
+    form: Form, stated: Constraint, size: float, cells: bool
+) -> list[Constraint]:
+    """Return constraints for a solver that keep the metric on the stated side of the level.
+
+    If a denominator can vanish they are slightly stricter, and no bound under them is a proof.
+    """
+    f, level = form.objective(cells), stated.level
+    if not form.vanishing.any():
+        return [Constraint(f, stated.relation, level)]
+    if not (isinstance(f, SumOfRatios) and len(f) == 1):
+        if stated.sign < 0:
+            level -= GUARD * abs(level)  # the guard lowers a ratio by up to this share
+        return [Constraint(guarded(form, cells, size), stated.relation, level)]
+    # One ratio is multiplied out, so that a level which can only just be met is still met.
+    numerator, denominator = _oriented(form, f)
+    rows = [(numerator.scaled(f.weights) - denominator.scaled(level)).scaled(stated.sign)]
+    if stated.sign * level > 0:  # 0 / 0 counts as 0, which misses the level
+        rows.append(denominator.shifted(-max(GUARD / size, LEAST_SHARE) * denominator.magnitudes()))
+    return [Constraint(sum_of_ratios(row, ones_like(row), np.ones(1)), ">=", 0.0) for row in rows]
 
 
 def as_classifier(result: Result[Mixture]) -> Result[RandomizedClassifier]:

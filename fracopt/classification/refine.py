@@ -13,6 +13,7 @@ import numpy as np
 
 from fracopt.classification.goal import Goal
 from fracopt.classification.problem import guarded
+from fracopt.classification.sample import weighting_rules
 from fracopt.classification.trials import Trials, reweighted
 from fracopt.core.arrays import Array
 from fracopt.core.ratios import quotient
@@ -31,6 +32,8 @@ MOVED_CLASSES = 10
 LEAST_OFFSET = 0.01
 #: Points tried between the best rule and a better one that misses the constraints.
 BLENDS = np.linspace(0, 1, 10)[1:-1]
+#: Steps for `leap`, up to nearly the range of a double.
+LEAPS = np.geomspace(WIDEST_STEP, 700.0, 16)
 
 
 def refine(trials: Trials, goal: Goal, target: Array, advance: Callable[[str], None]) -> None:
@@ -44,6 +47,19 @@ def refine(trials: Trials, goal: Goal, target: Array, advance: Callable[[str], N
                 current = _search(trials, goal, current, price * unit, target, advance)
             _search(trials, goal, current, math.inf, target, advance)
     _search(trials, goal, goal.best(trials.points), math.inf, target, advance)
+
+
+def leap(trials: Trials, goal: Goal) -> None:
+    """Add the best rule that changes one class's weight by many orders of magnitude.
+
+    A model such as naive Bayes gives odds of 1e30 to some of its errors. No small move changes
+    those predictions, so a pattern search finds no slope.
+    """
+    classes = _sensitive_classes(trials, goal, trials.points[goal.best(trials.points)])
+    plain = weighting_rules(np.ones((1, classes.shape[1])), goal.cells)[0]
+    rules, points = trials.preview(np.concatenate([_gain_moves(plain, classes, s) for s in LEAPS]))
+    best = [goal.best(points)]
+    trials.add(rules[best], points[best])
 
 
 def _search(

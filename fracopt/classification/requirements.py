@@ -9,20 +9,21 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fracopt.classification.problem import GUARD, guarded
+from fracopt.classification.problem import guarded_constraints
 from fracopt.classification.sample import Sample
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.metrics.confusion import Confusion
-from fracopt.metrics.constraints import MetricConstraint
+from fracopt.metrics.constraints import PROPORTIONS, MetricConstraint
 from fracopt.metrics.forms import Form
-from fracopt.metrics.metric import bind
+from fracopt.metrics.metric import bind, is_about_one_class
 
 #: A score this close to its level meets it: 9 hits in 10 must count as 0.9 however it is rounded.
 ROUNDING = 1e-12
 #: Resamples for the standard error of a metric that is not a plain proportion.
 RESAMPLES = 200
-_PROPORTIONS = ("recall", "precision", "predicted_share", "accuracy")
+#: NumPy draws no more rows than this, at which any margin is nil.
+MAX_RESAMPLED_ROWS = 2**62
 
 
 class UnmetConstraintsError(ValueError):
@@ -57,7 +58,13 @@ class Requirement:
     @staticmethod
     def of(constraint: Constraint, sample: Sample) -> Requirement:
         assert isinstance(constraint, MetricConstraint)
-        form = bind(constraint.metric, sample.supports, sample.classes.tolist())
+        metric, labels = constraint.metric, sample.classes.tolist()
+        form = bind(metric, sample.supports, labels)
+        if constraint.label is not None and not is_about_one_class(metric, sample.supports, labels):
+            raise ValueError(
+                f"The constraint {constraint!r} has a label, but {metric.name} is not about one "
+                "class. Leave the label out, or use a metric such as 'recall' or 'f1'."
+            )
         return Requirement(constraint, form, constraint.level)
 
     def shortfalls(self, points: Array, cells: bool) -> Array:
@@ -65,11 +72,9 @@ class Requirement:
         missed = self.stated.sign * (self.level - self.form.values(points, cells))
         return np.where(missed > ROUNDING, missed, 0.0)
 
-    def for_solver(self, cells: bool, size: float) -> Constraint:
-        level = self.level
-        if self.stated.sign < 0 and self.form.vanishing.any():
-            level -= GUARD * abs(level)  # the guard lowers a ratio by up to this share
-        return Constraint(guarded(self.form, cells, size), self.stated.relation, level)
+    def for_solver(self, cells: bool, size: float) -> list[Constraint]:
+        stated = Constraint(self.form.objective(cells), self.stated.relation, self.level)
+        return guarded_constraints(self.form, stated, size, cells)
 
     def with_margin(
         self,
@@ -90,9 +95,8 @@ class Requirement:
             margin = z * math.sqrt(variance) + 0.5 / rows
         else:
             matrix = confusion()
-            resamples = rng.multinomial(
-                round(sample.size), matrix.ravel() / matrix.sum(), RESAMPLES
-            )
+            drawn = min(round(sample.size), MAX_RESAMPLED_ROWS)
+            resamples = rng.multinomial(drawn, matrix.ravel() / matrix.sum(), RESAMPLES)
             scores = [
                 stated.metric.score_confusion(counts.reshape(matrix.shape), labels=sample.classes)
                 for counts in resamples
@@ -105,7 +109,7 @@ class Requirement:
         named = isinstance(self.stated.quantity, str) or isinstance(
             getattr(self.stated.quantity, "_definition", None), str
         )
-        return named and self.stated.metric.name in _PROPORTIONS
+        return named and self.stated.metric.name in PROPORTIONS
 
     def _trials(self, sample: Sample, compact: Array) -> float:
         """Return the share of all rows among which the proportion is taken."""

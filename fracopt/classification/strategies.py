@@ -11,7 +11,7 @@ from fracopt.classification.decision import RandomizedClassifier
 from fracopt.classification.goal import Goal
 from fracopt.classification.plugin import TWO_CLASS_CELLS, PluginOracle, oracle_of
 from fracopt.classification.problem import as_classifier, guarded, smoothed
-from fracopt.classification.refine import refine
+from fracopt.classification.refine import leap, refine
 from fracopt.classification.sample import rule_of
 from fracopt.classification.thresholds import Thresholds
 from fracopt.classification.trials import Trials, reweighted
@@ -39,6 +39,11 @@ N_STARTS, MAX_ITER, HEURISTIC_TOL = 2, 100, 1e-4
 #: must score each one.
 THRESHOLD_BATCH, MAX_CUSTOM_THRESHOLDS = 2**16, 2**12
 
+_UNPROVEN = {
+    Status.OPTIMAL: (Status.STATIONARY, "A stationary point."),
+    Status.INFEASIBLE: (Status.NO_FEASIBLE_POINT, "No point was found that meets the constraints."),
+}
+
 Advance = Callable[[str], None]
 
 
@@ -64,8 +69,12 @@ def search_rules(
     # Means and minima of per-class figures hang on the rarest class, whose counts are noisiest.
     hangs_on_rarest = isinstance(_innermost(f), Mean | MinOfRatios) or f.curvature == "linear"
     if hangs_on_rarest and not goal.cells and sample.supports.min() * sample.size < MANY_ROWS:
-        return _solve_steadied(trials, goal, rng, advance)
-    return _solve_and_polish(trials, goal, rng, advance)
+        result = _solve_steadied(trials, goal, rng, advance)
+    else:
+        result = _solve_and_polish(trials, goal, rng, advance)
+    if f.curvature == "linear":
+        _add_best_constant(trials, goal.sign * f.gradient(trials.points[0]))
+    return result
 
 
 def _solve_constrained(
@@ -90,6 +99,7 @@ def _solve_constrained(
     if not feasible():  # set out again, from the rules that are best at each constraint alone
         for requirement in goal.requirements:
             search_for(Goal(requirement.form, requirement.stated.sign, [], goal.cells))
+        leap(trials, goal)
         refine(trials, goal, result.x.ravel(), advance)
     if feasible() and goal.best(np.vstack([result.x.ravel(), trials.points])):
         # A single rule beats the mixture, as a heuristic oracle allows. Mix again, from that rule.
@@ -125,6 +135,16 @@ def _solve_steadied(
     return replace(result, mixture=mixture, x=mixture.point)
 
 
+def _add_best_constant(trials: Trials, direction: Array) -> None:
+    """Try predicting one class always. A plug-in rule cannot, where its probability is 0."""
+    supports = trials.sample.supports
+    slopes = direction.reshape(-1, len(supports))
+    worth = supports @ slopes if trials.cells else supports * slopes[0] + slopes[1]
+    rule = np.zeros_like(trials.rules[0])
+    rule[-1, worth.argmax()] = 1.0
+    trials.count(rule[None])
+
+
 def _tilt(trials: Trials, goal: Goal) -> None:
     best = trials.rules[goal.best(trials.points)]
     trials.count(reweighted(best, trials.rarity(TILT_POWERS)))
@@ -136,7 +156,8 @@ def _solve(
     """Run the generic solver from the trials so far, and add every rule that it tries."""
     sample, cells = trials.sample, goal.cells
     f = guarded(goal.form, cells, sample.size)
-    exact = not oracle.heuristic and f is goal.form.objective(cells)
+    as_stated = f is goal.form.objective(cells)
+    as_stated &= not any(r.form.vanishing.any() for r in goal.requirements)
     if oracle.heuristic and isinstance(f, SumOfRatios) and len(f) > 1:
         f = smoothed(goal.form, cells, sample.size)
     options: dict[str, Any] = {"tol": HEURISTIC_TOL} if oracle.heuristic else {}
@@ -148,15 +169,14 @@ def _solve(
     if goal.requirements or len(sample.classes) == 2:
         search.start = pool.atom(atoms[goal.best(trials.points)])
     seeded = len(pool)
-    constraints = [r.for_solver(cells, sample.size) for r in goal.requirements]
+    constraints = [c for r in goal.requirements for c in r.for_solver(cells, sample.size)]
     result = as_classifier(solve(search, constraints, False, N_STARTS, MAX_ITER, rng))
     if len(pool) > seeded:
         trials.add(np.array([rule_of(d) for d in pool.witnesses[seeded:]]), pool.points[seeded:])
-    if exact or oracle.heuristic:
+    if as_stated or oracle.heuristic:
         return result
-    # The bound is one for the guarded metric, which differs slightly from the stated one.
-    status = Status.STATIONARY if result.status is Status.OPTIMAL else result.status
-    message = "A stationary point." if result.status is Status.OPTIMAL else result.message
+    # Any proof is one for the guarded problem, which differs slightly from the stated one.
+    status, message = _UNPROVEN.get(result.status, (result.status, result.message))
     return replace(result, bound=goal.sign * np.inf, status=status, message=message, condition="")
 
 

@@ -266,11 +266,14 @@ def _untuned_classes(sample: Sample, goal: Goal) -> NDArray[np.bool_] | None:
         return None
     warnings.warn(
         f"The tuning data has no rows of the class {brief(sample.classes[absent])}, so that class "
-        "cannot be tuned. It is still predicted where the model is sure of it.",
+        "cannot be tuned. Unless a cost or a constraint says otherwise, it is still predicted "
+        "where the model is sure of it.",
         stacklevel=4,
     )
     if goal.cells:
         return None
+    named = [r.stated.metric.pos_label for r in goal.requirements]
+    absent &= [label not in named for label in sample.classes.tolist()]
     f = goal.form.objective(cells=False)
     if f.curvature == "linear":  # a cost says what to do with a class even if it has no rows
         slopes = f.terms.direction(f.outer_gradient(f.terms.offset)).reshape(2, -1)

@@ -21,6 +21,11 @@ def as_objective(objective: Any, shape: Shape | None, name: str = "objective") -
     if isinstance(objective, list | tuple | np.ndarray):
         terms = Affine.parse(name, finite_array(name, objective)[None], "offset", None)
         return sum_of_ratios(terms, ones_like(terms), np.ones(1))
+    if isinstance(objective, str) or hasattr(objective, "score_confusion"):
+        raise TypeError(
+            f"{name} is {objective!r}, but a solver needs a metric for known class supports. Pass "
+            "Metric(...).objective(oracle.supports), or use tune."
+        )
     if not (callable(objective) and callable(getattr(objective, "gradient", None))):
         raise TypeError(
             f"{name} must be a SumOfRatios, an array of linear coefficients, or have a value and "

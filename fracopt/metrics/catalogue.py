@@ -85,7 +85,10 @@ def _moments(support: Array, z: Array) -> tuple[float, float, float]:
 
 def _correlation(support: Array, z: Array) -> float:
     covariance, truth_spread, spread = _moments(support, z)
-    return float(covariance / np.sqrt(truth_spread * spread)) if truth_spread * spread > 0 else 0.0
+    if truth_spread * spread <= 0:
+        return 0.0
+    # With a very rare class, rounding can carry the quotient past 1.
+    return min(max(float(covariance / np.sqrt(truth_spread * spread)), -1.0), 1.0)
 
 
 def _correlation_gradient(support: Array, z: Array) -> Array:

@@ -80,7 +80,7 @@ class Confusion:
         """``tp / predicted``."""
         return self.tp / self.predicted
 
-    @property
+    @cached_property
     def positive(self) -> int:
         """The index of `pos_label`. By default 1 among 0, 1 and -1, and else the second of two."""
         if self._pos_label is not None:

@@ -9,6 +9,9 @@ import numpy as np
 from fracopt.core.constraints import Constraint
 from fracopt.metrics.metric import Metric
 
+#: Metrics that are a plain share of some rows.
+PROPORTIONS = ("recall", "precision", "predicted_share", "accuracy")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MetricConstraint(Constraint):
@@ -20,7 +23,11 @@ class MetricConstraint(Constraint):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.quantity, str):
-            Metric(self.quantity)  # a misspelt name fails here, not after a model is trained
+            name = Metric(self.quantity).name  # a misspelt one fails here, not after training
+            if name in PROPORTIONS and not 0 <= self.level <= 1:
+                raise ValueError(
+                    f"A level of {name} must be from 0 to 1, not {self.level:g}. Write 90% as 0.9."
+                )
         confidence = self.confidence
         if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
             raise ValueError(f"confidence must be at least 0.5 and below 1, not {confidence!r}.")

@@ -235,6 +235,13 @@ def bind(metric: Metric, supports: Array, labels: Sequence[Any]) -> Form:
     return metric._form(supports, labels)
 
 
+def is_about_one_class(metric: Metric, supports: Array, labels: Sequence[Any]) -> bool:
+    """Return whether the metric's definition asks which class is the positive one."""
+    c = Confusion(supports, labels, metric.pos_label)
+    metric._expression(c)
+    return "positive" in vars(c)
+
+
 def _is_loss(definition: Any) -> bool:
     return isinstance(definition, str) and definition in catalogue.LOSSES
 

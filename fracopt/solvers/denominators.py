@@ -42,8 +42,7 @@ def positive_denominators(f: RatiosT, pool: Pool, what: str = "ratio") -> tuple[
     floors = denominators.offset.copy()
     varying = np.flatnonzero(denominators.magnitudes())
     if varying.size:
-        _, bounds = pool.maximize_each(-denominators[varying].direction(np.eye(varying.size)))
-        floors[varying] -= bounds
+        floors[varying] -= pool.bounds(-denominators[varying].direction(np.eye(varying.size)))
     if isinstance(f, SumOfRatios):
         positive: Ratios = sum_of_ratios(numerators, denominators, f.weights)
     else:

@@ -66,6 +66,10 @@ class Pool:
             pairs = [self.maximize(direction) for direction in directions]
         return [index for index, _ in pairs], np.array([bound for _, bound in pairs])
 
+    def bounds(self, directions: Array) -> Array:
+        """Return a proven bound on the maximum in each direction; infinite if there is none."""
+        return self.maximize_each(directions)[1]
+
     def add(self, point: Array, witness: Any = None) -> int:
         """Store a flat point that is known to be feasible, and return its index."""
         key = point.tobytes()

@@ -64,10 +64,19 @@ class RestrictedPool(Pool):
         inner = np.array([self.base.padded(self.witnesses[index]) for index in used])
         return self.base.mixture(weights[used] @ inner)
 
+    def bounds(self, directions: Array) -> Array:
+        # Each answer takes many calls of the oracle, and a heuristic's would prove nothing.
+        return np.full(len(directions), math.inf) if self.heuristic else super().bounds(directions)
+
     def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
         accepted = super()._accept(direction, answer)
         self.heuristic = self.base.heuristic
         return accepted
+
+    def _checked(self, direction: Array, bound: float) -> float:
+        # `base` checks the oracle. Here a known point can beat the bound only because it misses
+        # the constraints by their tolerance, which may be worth much where the set is thin.
+        return max(bound, float((self.points @ direction).max()))
 
 
 def restrict(search: Search, rows: Affine) -> Ending | None:

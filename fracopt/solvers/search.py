@@ -63,7 +63,7 @@ class Search:
             check_positive("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
-        shape = getattr(oracle, "shape", None) or getattr(oracle, "default_shape", None)
+        shape = getattr(oracle, "shape", None) or getattr(oracle, "_default_shape", None)
         shape = shape or (None if x0 is None else finite_array("x0", x0).shape)
         self.stated = as_objective(objective, shape)
         self.sense, self._sign = sense, 1.0 if sense == "max" else -1.0

@@ -74,7 +74,7 @@ class Region:
 def region_of(oracle: Any, shape: Shape, scale: Any = 1.0) -> Region:
     """Return `scale` times the set. A variable scale, which a `CvxpySet` lacks, gives its cone."""
     z = cp.Variable(math.prod(shape))
-    if hasattr(oracle, "distribution"):
+    if hasattr(oracle, "_distribution"):
         return Region(z, _confusions(oracle, z, scale))
     _require_explicit(oracle)
     if oracle.shape != shape and not (
@@ -97,7 +97,7 @@ def region_of(oracle: Any, shape: Shape, scale: Any = 1.0) -> Region:
 
 def shape_of(oracle: Any) -> Shape:
     """Return the shape of the set's points."""
-    if hasattr(oracle, "distribution"):
+    if hasattr(oracle, "_distribution"):
         n_classes = _distribution(oracle)[1].shape[1]
         return (n_classes, n_classes)
     _require_explicit(oracle)
@@ -155,7 +155,7 @@ def _unit(polytope: Polytope) -> float:
 
 
 def _distribution(oracle: Any) -> tuple[Array, Array]:
-    distribution = oracle.distribution()
+    distribution = oracle._distribution()
     if distribution is None and getattr(oracle, "heuristic", False):
         raise NoReferenceError(
             "The oracle is a heuristic: on real labels of more than two classes, the confusion "

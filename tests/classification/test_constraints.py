@@ -139,7 +139,73 @@ def test_impossible_constraints_fail_with_the_closest_figures(priors, randomized
     assert not error.randomized_would_do
     assert list(error.closest) == [repr(floor) for floor in floors]
     assert 0 < min(error.closest.values()) < 0.95
-    assert ("No mixture of rules can" in str(error)) == (len(priors) == 2)  # only that is proven
+
+
+@pytest.mark.parametrize("priors", [[9, 1], [7, 2, 1]])
+def test_infeasibility_is_claimed_only_with_an_exact_oracle(priors):
+    y, proba = sample(1000, priors=priors)
+    with pytest.raises(fo.UnmetConstraintsError) as caught:
+        fo.tune(y, proba, constraints=[fo.at_least("recall", 0.95, label=k) for k in (0, 1)])
+    assert ("No mixture of rules can" in str(caught.value)) == (len(priors) == 2)
+
+
+def test_a_precision_floor_that_is_only_just_met_is_not_called_infeasible():
+    floor = fo.at_least("precision", 0.75, label=1)
+    rule = fo.tune([1, 1, 1, 0, 0], [0.9, 0.9, 0.9, 0.9, 0.1], "f1", constraints=[floor])
+    assert rule.result.value == pytest.approx(6 / 7)
+    assert rule.result.status is fo.Status.STATIONARY
+
+
+def test_a_mixture_reaches_a_precision_of_one():
+    y, scores = [1, 1, 0, 0, 0, 1], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4]
+    constraints = [
+        fo.at_least("precision", 1, label=1),
+        fo.at_least("predicted_share", 0.2, label=1),
+        fo.at_most("predicted_share", 0.3, label=1),
+    ]
+    rule = fo.tune(y, scores, "f1", constraints=constraints, randomized=True)
+    np.testing.assert_allclose(expected_confusion(rule, y, scores)[:, 1], [0, 0.3], atol=1e-8)
+
+
+def test_a_thin_feasible_set_does_not_discredit_the_oracle():
+    proba = np.random.default_rng(1).dirichlet([0.1] * 3, 15)
+    rule = fo.tune(None, proba, constraints=[fo.at_least("recall", 1, label=2)])
+    assert proba[rule.predict(proba) == 2, 2].sum() == pytest.approx(proba[:, 2].sum())
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_two_classes_are_told_apart_where_one_column_rounds_to_one(flip):
+    small = np.array([0.9, 1e-18, 1e-19, 1e-30, 1e-31])
+    y, proba, classes = [0, 0, 0, 1, 1], np.column_stack([small, 1 - small]), [0, 1]
+    if flip:
+        proba, classes = proba[:, ::-1], [1, 0]
+    floor = fo.at_least("precision", 0.9, label=1)
+    assert fo.tune(y, proba, "f1", classes, constraints=[floor]).predict(proba).tolist() == y
+
+
+@pytest.mark.parametrize("odds", [1e-25, 1e-80])
+def test_a_precision_floor_is_met_for_an_overconfident_model(odds):
+    rows = [[0.9, 0.1, 0], [0.1, 0.9, 0], [odds, odds, 1], [odds**2, odds**2, 1]]
+    y, proba = np.repeat([0, 1, 0, 2], 50), np.repeat(rows, 50, axis=0)
+    rule = fo.tune(y, proba, constraints=[fo.at_least("precision", 0.9, label=2)])
+    assert precision(2)(y, rule.predict(proba)) >= 0.9
+
+
+def test_a_class_with_no_rows_can_be_constrained():
+    kept = Y < 3
+    with pytest.warns(UserWarning, match="no rows"):
+        rule = fo.tune(
+            Y[kept],
+            PROBA[kept],
+            classes=range(4),
+            constraints=[fo.at_least("predicted_share", 0.1, label=3)],
+        )
+    assert np.mean(rule.predict(PROBA[kept]) == 3) >= 0.1
+
+
+def test_a_percentage_is_refused_as_a_level():
+    with pytest.raises(ValueError, match="from 0 to 1, not 2"):
+        fo.at_most("predicted_share", 2, label=1)
 
 
 def test_predicting_nothing_does_not_meet_a_precision_floor():
@@ -177,6 +243,11 @@ class TestMargin:
         assert np.mean(held[None]) < 0.7
         assert np.mean(held[0.95]) >= 0.85
 
+    def test_it_vanishes_for_huge_weights(self):
+        floor = fo.at_least("f1", 0.3, label=3, confidence=0.95)
+        rule = fo.tune(Y, PROBA, "accuracy", None, np.full(len(Y), 1e17), [floor])
+        assert metrics.f1_score(Y == 3, rule.predict(PROBA) == 3) >= 0.3
+
     def test_too_few_rows_are_named_as_the_cause(self):
         y, proba = sample(200)
         with pytest.raises(fo.UnmetConstraintsError, match="More rows, or a lower confidence"):
@@ -188,6 +259,7 @@ class TestMargin:
     [
         ([fo.at_least("recall", 0.9, label="fraud")], ValueError, "fraud"),
         ([fo.at_least("recall", 0.9)], ValueError, "label"),
+        ([fo.at_least("macro_f1", 0.5, label=1)], ValueError, "not about one class"),
         ([("recall", 0.9)], TypeError, "at_least"),
     ],
 )

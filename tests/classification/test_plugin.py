@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.metrics import confusion_matrix
 
 import fracopt as fo
@@ -62,6 +63,27 @@ def test_for_two_classes_it_beats_every_threshold():
         assert oracle.maximize(direction).bound == pytest.approx(
             np.tensordot(points, direction).max()
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("limit", [10, 1000])
+def test_thresholds_on_either_column_count_exactly(monkeypatch, dtype, limit):
+    monkeypatch.setattr(thresholds, "MAX_EXACT_ROWS", limit)
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=200)
+    logits = 40 * (y + rng.standard_normal(200))
+    proba = expit(np.column_stack([-logits, logits])).astype(dtype)
+    answers = fo.PluginOracle(proba, y).maximize_each(rng.standard_normal((40, 2, 2)))
+    assert {int(answer.witness.gains.argmax()) for answer in answers} == {0, 1}
+    for answer in answers:
+        counted = confusion_matrix(y, answer.witness.predict(proba), normalize="all")
+        np.testing.assert_allclose(answer.point, counted, atol=1e-12)
+
+
+def test_a_solver_explains_how_to_pass_a_metric():
+    for metric in ("macro_f1", fo.Metric("macro_f1")):
+        with pytest.raises(TypeError, match=r"objective\(oracle.supports\)"):
+            fo.maximize(metric, fo.PluginOracle([[0.5, 0.5]]))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -272,3 +272,8 @@ def test_the_better_of_raw_and_recalibrated_probabilities_is_kept(monkeypatch):
     raw = np.array([fo.tune(*data).score_after for data in samples])
     assert (both >= raw - 1e-12).all()
     assert both.mean() > raw.mean()
+
+
+def test_a_linear_metric_reaches_rows_of_probability_zero():
+    rule = fo.tune([0, 1, 2, 1], np.eye(3)[[0, 1, 2, 0]], fo.Metric("recall", pos_label=1))
+    assert rule.score_after == 1
