@@ -43,7 +43,6 @@ def fill(proba: np.ndarray, class_weighted: bool = False) -> np.ndarray:
 
 def long_tailed(rows: int, n: int, class_weighted: bool = False) -> tuple[np.ndarray, np.ndarray]:
     proba = np.empty((rows, n), dtype=np.float32)
-    fo.tune(fill(proba[:10_000], class_weighted), proba[:10_000], classes=range(n))  # compiles
     return fill(proba, class_weighted), proba
 
 
@@ -109,7 +108,7 @@ def growth() -> None:
 
 def predict_from_file(folder: Path) -> tuple[np.ndarray, float]:
     """Tune and predict in a process whose heap is limited; Linux does not count the file."""
-    fo.tune(*long_tailed(10_000, MAPPED_CLASSES))  # libraries load before the limit is set
+    fo.tune(*long_tailed(100_000, MAPPED_CLASSES))  # libraries load before the limit is set
     resource.setrlimit(resource.RLIMIT_DATA, (HEAP_BYTES, HEAP_BYTES))
     y, proba = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("y", "proba"))
     try:
