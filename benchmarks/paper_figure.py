@@ -61,7 +61,7 @@ def main() -> None:
     left, right = figure.subplots(1, 2)
     priors = [{"priors": [(1 - p) / 2, p, (1 - p) / 2]} for p in MIDDLE_SHARES]
     skews = 2 * MIDDLE_SHARES / (1 - MIDDLE_SHARES)
-    panel(left, "(b) skew: middle class over each other", skews, priors)
+    panel(left, "(b) skew: rows of the middle class per row of an outer one", skews, priors)
     panel(right, "(c) separation", SEPARATIONS, [{"separation": s} for s in SEPARATIONS])
     right.legend()
     figure.savefig(output, dpi=100)

@@ -8,7 +8,7 @@ from benchmarks.common import print_table, print_target
 from benchmarks.splits import MODELS, Split, argument_parser, splits
 
 FLOOR, CONFIDENCE = 0.9, 0.95
-#: The floor is on the rarest class with this many tuning rows. Under 36, no count can show a
+#: The floor is on the rarest class with this many tuning rows. Under 34, no count can show a
 #: recall of 0.9 with our margin.
 LEAST_ROWS = 50
 METHODS = ("one weight", "tune", "tune with margin")
