@@ -59,9 +59,10 @@ def main() -> None:
     for package in ("optimal-classification-cutoffs", "xcolumns", "scipy"):
         print(package, version(package))
     y, proba = fo.datasets.make_probabilities()
+    weighted = proba / np.bincount(y)
     for tuner in TUNERS.values():  # compile before anything is timed
         tuner(y, proba)
-        tuner(y, proba[:, ::-1].copy())
+        tuner(y, weighted / weighted.sum(axis=1, keepdims=True))
     for model in MODELS:
         scores, times = {}, {}
         for name, each in splits(arguments):
