@@ -85,7 +85,7 @@ class DiscreteDistribution:
         rows = sparse.kron(sparse.eye_array(n_points), np.ones((1, n_classes)), format="csr")
         return Polytope(A_eq=rows, b_eq=1.0, lower=0.0)
 
-    def distribution(self) -> tuple[Array, Array]:
+    def _distribution(self) -> tuple[Array, Array]:
         """Return ``(mass, proba)``, as `PluginOracle` does."""
         return self.mass, self.proba
 
