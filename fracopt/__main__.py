@@ -32,7 +32,7 @@ def main() -> None:
     print(f"{'':16}{'macro-F':>8}{'class':>7}{'precision':>11}{'recall':>8}{'F':>7}")
     for name, predicted in predictions.items():
         precision, recall, f, _ = precision_recall_fscore_support(
-            y[test], predicted, zero_division=0
+            y[test], predicted, average=None, zero_division=0
         )
         for label in range(3):
             head = f"{name:16}{np.mean(f):8.3f}" if label == 0 else ""

@@ -253,11 +253,11 @@ def test_a_grid_search_over_a_pipeline_picks_the_metric_that_it_scores_by():
     pipeline = make_pipeline(StandardScaler(), Tuned(LogisticRegression(), cv=3))
     grid = {
         "metrictunedclassifier__metric": ["accuracy", fo.Metric(lambda c: c.recall.mean())],
-        "metrictunedclassifier__estimator__C": [0.5],
+        "metrictunedclassifier__estimator__max_iter": [500],
     }
     search = GridSearchCV(pipeline, grid, scoring="recall_macro", cv=2, error_score="raise")
     assert search.fit(X, Y).best_index_ == 1
-    assert search.best_estimator_[-1].estimator_.C == 0.5
+    assert search.best_estimator_[-1].estimator_.max_iter == 500
 
 
 def test_a_grid_search_can_be_the_estimator():

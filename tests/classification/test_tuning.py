@@ -192,7 +192,7 @@ class TestRule:
         y, proba, rule = tuned
         table = pd.DataFrame(rule.per_class)
         for when, predicted in {"before": proba.argmax(1), "after": rule.predict(proba)}.items():
-            *figures, counts = metrics.precision_recall_fscore_support(y, predicted)
+            *figures, counts = metrics.precision_recall_fscore_support(y, predicted, average=None)
             columns = [f"{name}_{when}" for name in ("precision", "recall", "f1")]
             np.testing.assert_allclose(table[columns].T, figures)
         np.testing.assert_allclose(table["support"], counts / len(y))

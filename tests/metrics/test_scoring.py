@@ -210,10 +210,11 @@ def test_the_scorer_matches_scikit_learns_in_cross_validation(data):
 
 def test_the_scorer_matches_scikit_learns_in_a_grid_search(data):
     scoring = {"ours": fo.Metric(lambda c: c.recall.mean()).scorer(), "theirs": "recall_macro"}
-    search = GridSearchCV(LogisticRegression(), {"C": [1e-3, 1]}, scoring=scoring, refit="ours")
+    grid = {"tol": [1e3, 1e-4]}  # the first stops before any step
+    search = GridSearchCV(LogisticRegression(), grid, scoring=scoring, refit="ours")
     results = search.fit(*data).cv_results_
     assert results["mean_test_ours"] == pytest.approx(results["mean_test_theirs"])
-    assert search.best_params_ == {"C": 1}
+    assert search.best_params_ == {"tol": 1e-4}
 
 
 def test_the_scorer_negates_a_loss_and_takes_weights_and_labels(data):
