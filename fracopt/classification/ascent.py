@@ -16,7 +16,7 @@ from fracopt.classification.trials import Trials
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.compiled import compiled
 from fracopt.core.ratios import SumOfRatios
-from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
+from fracopt.core.result import HEURISTIC_STALL, INTERRUPTED, Iterate, Result, Status
 
 #: The step sizes of the line search.
 STEP_SIZES = np.array([1.0, 0.75, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04, 0.02])
@@ -24,8 +24,6 @@ STEP_SIZES = np.array([1.0, 0.75, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04, 0.02])
 MIN_GAIN = 1e-4
 #: Five passes are typical.
 MAX_PASSES = 30
-
-_STALLED = "The oracle found no better direction. It is a heuristic, so nothing is proven."
 
 
 def ascend_together(
@@ -48,7 +46,7 @@ def ascend_together(
             leaders.append((shares[best, : len(trials)].copy(), sign * float(values[best])))
             advance(f"smoothed score {leaders[-1][1]:.4f}")
             if not active.size:
-                status, message = Status.STALLED, _STALLED
+                status, message = Status.STALLED, HEURISTIC_STALL
                 break
     except KeyboardInterrupt:
         message = INTERRUPTED

@@ -25,7 +25,7 @@ from fracopt.core.arrays import (
 from fracopt.core.biconcave import Biconcave
 from fracopt.core.convert import identity
 from fracopt.core.mixture import Mixture
-from fracopt.core.objective import Composite, Curvature
+from fracopt.core.objective import Composite, Curvature, is_concave
 from fracopt.core.ratios import SumOfRatios
 from fracopt.core.result import Result
 from fracopt.metrics.coordinates import check_cell_classes
@@ -171,7 +171,7 @@ class _Regularized(Composite):
 
     @property
     def curvature(self) -> Curvature:
-        return "concave" if self.inner.curvature in ("linear", "concave") else "unknown"
+        return "concave" if is_concave(self.inner) else "unknown"
 
     def outer(self, outcomes: Array) -> Array:
         inner, x = np.split(outcomes, [self._split], axis=-1)

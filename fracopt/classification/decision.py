@@ -13,8 +13,8 @@ from fracopt.classification.probabilities import (
     Floats,
     as_block,
     as_table,
+    by_labels,
     check_block,
-    column_names,
     n_columns,
 )
 from fracopt.core.arrays import Array, RandomState, generator
@@ -124,10 +124,7 @@ def first_best(scores: Floats) -> NDArray[np.intp]:
 
 
 def _in_class_order(proba: Any, classes: Labels) -> Any:
-    names, labels = column_names(proba), classes.tolist()
-    if names is not None and names != labels and set(names) == set(labels):
-        proba = proba[labels]
-    table = as_table(proba)
+    table = as_table(by_labels(proba, classes.tolist()))
     if n_columns(table) != len(classes):
         raise ValueError(
             f"proba must have one column for each of the rule's {len(classes)} classes, but has "

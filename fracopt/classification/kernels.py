@@ -22,9 +22,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
+from fracopt.classification.probabilities import Floats
+from fracopt.core.arrays import read_only_view
 from fracopt.core.compiled import compiled
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
 Doubles: TypeAlias = NDArray[np.float64]
 
 # Rows per tile. At least two registers wide on any CPU, which hides the latency of the maximum.
@@ -126,25 +127,18 @@ def first_bad_row(proba: Floats, tolerance: float) -> int:
 # Compiled code checks no bounds, so shapes and dtypes are settled here.
 
 
-def _read_only(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """View as read-only, or numba would compile every mix of writable and read-only arguments."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.setflags(write=False)
-    return view
-
-
 def _block(proba: Floats) -> Floats:
     if proba.dtype != np.float32 and proba.dtype != np.float64:
         raise TypeError(f"proba must be float32 or float64, not {proba.dtype}")
     if proba.ndim != 2 or proba.shape[1] == 0:
         raise ValueError(f"proba must have shape (rows, classes), not {proba.shape}")
-    return _read_only(proba)
+    return read_only_view(proba)
 
 
 def _per_row(values: NDArray[Any], dtype: DTypeLike, proba: Floats) -> NDArray[Any]:
     if values.shape != (len(proba),):
         raise ValueError(f"labels and weights must have shape ({len(proba)},), not {values.shape}")
-    return _read_only(values, dtype)
+    return read_only_view(values, dtype)
 
 
 def _rules(
@@ -155,7 +149,7 @@ def _rules(
             f"gains and offsets must both have shape (rules, {proba.shape[1]}), "
             f"not {gains.shape} and {offsets.shape}"
         )
-    return _read_only(gains, dtype), _read_only(offsets, dtype)
+    return read_only_view(gains, dtype), read_only_view(offsets, dtype)
 
 
 # The passes. numba compiles away the branches on arguments that are None.

@@ -46,6 +46,13 @@ def column_names(proba: Any) -> list[Any] | None:
     return None if columns is None or type(columns).__name__ == "RangeIndex" else list(columns)
 
 
+def by_labels(proba: Any, labels: list[Any]) -> Any:
+    """Put a data frame's columns in the order of `labels`, if those are their names."""
+    names = column_names(proba)
+    shuffled = names is not None and names != labels and set(names) == set(labels)
+    return proba[labels] if shuffled else proba
+
+
 def working_dtype(table: Any) -> type[np.floating[Any]]:
     """Return the precision in which rules are evaluated on this table."""
     return np.float32 if table.dtype.kind == "f" and table.dtype.itemsize <= 4 else np.float64

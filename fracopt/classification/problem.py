@@ -12,7 +12,7 @@ from fracopt.core.constraints import Constraint
 from fracopt.core.errors import DenominatorError
 from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite
-from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, ones_like, sum_of_ratios
+from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, linear, sum_of_ratios
 from fracopt.core.result import Result
 from fracopt.metrics.forms import Form
 
@@ -51,13 +51,13 @@ def guarded(form: Form, cells: bool, size: float) -> Composite:
 
 
 def guarded_constraints(
-    form: Form, stated: Constraint, size: float, cells: bool
+    form: Form, cells: bool, size: float, stated: Constraint, level: float
 ) -> list[Constraint]:
-    """Return constraints for a solver that keep the metric on the stated side of the level.
+    """Return constraints for a solver that keep the metric on the stated side of `level`.
 
     If a denominator can vanish they are slightly stricter, and no bound under them is a proof.
     """
-    f, level = form.objective(cells), stated.level
+    f = form.objective(cells)
     if not form.vanishing.any():
         return [Constraint(f, stated.relation, level)]
     if not (isinstance(f, SumOfRatios) and len(f) == 1):
@@ -69,7 +69,7 @@ def guarded_constraints(
     rows = [(numerator.scaled(f.weights) - denominator.scaled(level)).scaled(stated.sign)]
     if stated.sign * level > 0:  # 0 / 0 counts as 0, which misses the level
         rows.append(denominator.shifted(-max(GUARD / size, LEAST_SHARE) * denominator.magnitudes()))
-    return [Constraint(sum_of_ratios(row, ones_like(row), np.ones(1)), ">=", 0.0) for row in rows]
+    return [Constraint(linear(row), ">=", 0.0) for row in rows]
 
 
 def as_classifier(result: Result[Mixture]) -> Result[RandomizedClassifier]:

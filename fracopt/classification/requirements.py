@@ -73,8 +73,7 @@ class Requirement:
         return np.where(missed > ROUNDING, missed, 0.0)
 
     def for_solver(self, cells: bool, size: float) -> list[Constraint]:
-        stated = Constraint(self.form.objective(cells), self.stated.relation, self.level)
-        return guarded_constraints(self.form, stated, size, cells)
+        return guarded_constraints(self.form, cells, size, self.stated, self.level)
 
     def with_margin(
         self,

@@ -19,7 +19,7 @@ from fracopt.core.arrays import Array
 from fracopt.core.means import Mean
 from fracopt.core.objective import Custom
 from fracopt.core.ratios import MinOfRatios, SumOfRatios
-from fracopt.core.result import INTERRUPTED, Result, Status
+from fracopt.core.result import Result, Status, was_interrupted
 from fracopt.solvers.dispatch import solve
 from fracopt.solvers.search import Search
 
@@ -91,10 +91,10 @@ def _solve_constrained(
         return result
 
     free = search_for(replace(goal, requirements=[]))
-    if free.message.startswith(INTERRUPTED) or (feasible() and not goal.shortfalls(free.x.ravel())):
+    if was_interrupted(free) or (feasible() and not goal.shortfalls(free.x.ravel())):
         return free
     result = _solve_and_polish(trials, goal, rng, advance)
-    if result.message.startswith(INTERRUPTED) or result.status is Status.INFEASIBLE:
+    if was_interrupted(result) or result.status is Status.INFEASIBLE:
         return result
     if not feasible():  # set out again, from the rules that are best at each constraint alone
         for requirement in goal.requirements:
@@ -112,7 +112,7 @@ def _solve_and_polish(
 ) -> Result[RandomizedClassifier]:
     trials.favour_rare(SEED_POWERS)
     result = _solve(trials, goal, oracle_of(trials.sample, trials.untuned), rng, advance)
-    if result.message.startswith(INTERRUPTED):
+    if was_interrupted(result):
         return result
     if goal.requirements or isinstance(goal.form.objective(goal.cells), MinOfRatios):
         refine(trials, goal, result.x.ravel(), advance)

@@ -21,7 +21,7 @@ from fracopt.classification.trials import Trials
 from fracopt.core.arrays import Array, RandomState, check_affordable, generator, read_only
 from fracopt.core.constraints import Constraint, as_constraints
 from fracopt.core.progress import progress_bar
-from fracopt.core.result import INTERRUPTED, Result, Status
+from fracopt.core.result import Result, Status, was_interrupted
 from fracopt.metrics.coordinates import check_cell_classes, compact_point
 from fracopt.metrics.labels import brief
 from fracopt.metrics.metric import MetricLike, as_metric, bind
@@ -116,7 +116,7 @@ def tune(
             goal = replace(goal, requirements=stricter)
         else:
             raise unmet(needed.requirements, _flat_point(classifier), cells, False, False)
-    if result.message.startswith(INTERRUPTED):
+    if was_interrupted(result):
         warnings.warn("Tuning was interrupted. This is the best rule so far.", stacklevel=2)
 
     points = np.array([_flat_point(tuner.argmax), _flat_point(classifier), result.x.ravel()])
@@ -141,10 +141,6 @@ def tune(
 class _Run(NamedTuple):
     trials: Trials
     result: Result[RandomizedClassifier]
-
-    @property
-    def interrupted(self) -> bool:
-        return self.result.message.startswith(INTERRUPTED)
 
 
 class _Tuner:
@@ -174,7 +170,7 @@ class _Tuner:
         for sample in self.samples:
             trials = Trials(sample, goal.cells, self.untuned)
             runs.append(_Run(trials, search_rules(trials, goal, self.rng, self.advance)))
-            if runs[-1].interrupted:
+            if was_interrupted(runs[-1].result):
                 break
         self.argmax = self._argmax(trials)
         classifier, run = self._best_single(goal, runs)
@@ -188,7 +184,7 @@ class _Tuner:
             for other in mixable:
                 if (mixed := goal.rewards(other.result.x.ravel())) > reward:
                     classifier, run, reward = other.result.mixture, other, mixed
-        return classifier, (runs[-1] if runs[-1].interrupted else run).result
+        return classifier, (runs[-1] if was_interrupted(runs[-1].result) else run).result
 
     def _best_single(self, goal: Goal, runs: list[_Run]) -> tuple[RandomizedClassifier, _Run]:
         best = goal.best(np.concatenate([*(run.trials.points for run in runs), self.argmax.points]))

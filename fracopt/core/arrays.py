@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
@@ -101,6 +101,13 @@ def read_only(array: Any) -> Any:
     """Mark an array that we own as immutable, and return it."""
     array.setflags(write=False)
     return array
+
+
+def read_only_view(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """View as read-only, or numba would compile every mix of writable and read-only arguments."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def check_positive(name: str, value: object) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Shape, finite_array
 from fracopt.core.objective import Composite, Custom
-from fracopt.core.ratios import ones_like, sum_of_ratios
+from fracopt.core.ratios import linear
 
 
 def as_objective(objective: Any, shape: Shape | None, name: str = "objective") -> Composite:
@@ -19,8 +19,7 @@ def as_objective(objective: Any, shape: Shape | None, name: str = "objective") -
     if isinstance(objective, Composite):
         return objective
     if isinstance(objective, list | tuple | np.ndarray):
-        terms = Affine.parse(name, finite_array(name, objective)[None], "offset", None)
-        return sum_of_ratios(terms, ones_like(terms), np.ones(1))
+        return linear(Affine.parse(name, finite_array(name, objective)[None], "offset", None))
     if isinstance(objective, str) or hasattr(objective, "score_confusion"):
         raise TypeError(
             f"{name} is {objective!r}, but a solver needs a metric for known class supports. Pass "

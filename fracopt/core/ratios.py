@@ -155,9 +155,9 @@ def sum_of_ratios(numerators: Affine, denominators: Affine, weights: Array) -> S
     return SumOfRatios._of(numerators, denominators, weights)
 
 
-def ones_like(terms: Affine) -> Affine:
-    """Return as many constant denominators as there are `terms`."""
-    return terms.scaled(0.0).shifted(1.0)
+def linear(term: Affine) -> SumOfRatios:
+    """Return one affine map as an objective: a ratio over the constant 1."""
+    return sum_of_ratios(term, term.scaled(0.0).shifted(1.0), np.ones(1))
 
 
 def quotient(numerators: Array, denominators: Array) -> Array:

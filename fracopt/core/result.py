@@ -12,6 +12,7 @@ from fracopt.core.mixture import Mixture
 
 #: How the message of a result begins after Ctrl-C.
 INTERRUPTED = "Interrupted; this is the best point so far."
+HEURISTIC_STALL = "The oracle found no better direction. It is a heuristic, so nothing is proven."
 
 
 class Status(enum.Enum):
@@ -123,3 +124,8 @@ class Result(Generic[MixtureT]):
             f"<Result of {self.solver}: {self.status.value}, value {self.value:.7g}, {proof}, "
             f"{self.n_oracle_calls} oracle call{'s' * (self.n_oracle_calls != 1)}>"
         )
+
+
+def was_interrupted(result: Result[Any]) -> bool:
+    """Tell whether Ctrl-C ended the solve."""
+    return result.message.startswith(INTERRUPTED)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fracopt.core.arrays import Array
-from fracopt.metrics.coordinates import check_cell_classes, compact_point
+from fracopt.metrics.coordinates import check_cell_classes, point_of
 from fracopt.metrics.forms import Form, Kind
 from fracopt.metrics.labels import brief
 
@@ -108,7 +108,7 @@ def check_form(
         chosen = (np.arange(n) == column).astype(np.float64)
         return np.outer(supports, chosen).ravel() if cells else np.append(supports * chosen, chosen)
 
-    perfect = float(form.values(_point(np.diag(supports), cells), cells))
+    perfect = float(form.values(point_of(np.diag(supports), cells), cells))
     constant = {label: float(form.values(always(j), cells)) for j, label in enumerate(labels)}
     low, high = form.denominator_ranges
     sign_changes = tuple(np.flatnonzero((low < 0) & (high > 0)).tolist())
@@ -125,10 +125,6 @@ def check_form(
     )
 
 
-def _point(confusion: Array, cells: bool) -> Array:
-    return confusion.ravel() if cells else compact_point(confusion)
-
-
 def _harmful_correction(reward: Form, supports: Array) -> tuple[int, int] | None:
     """Find a cell (i, j) from which moving mass to (i, i) lowers the reward."""
     n, cells, rng = len(supports), reward.needs_cells, np.random.default_rng(0)
@@ -137,7 +133,7 @@ def _harmful_correction(reward: Form, supports: Array) -> tuple[int, int] | None
         # From useless to nearly perfect classifiers, with uneven errors.
         rates = rng.dirichlet(np.full(n, 0.5), size=n) + sample % 3 * rng.random() * n * np.eye(n)
         confusion = supports[:, None] * rates / rates.sum(axis=1, keepdims=True)
-        slopes = objective.outer_gradient(objective.terms(_point(confusion, cells)))
+        slopes = objective.outer_gradient(objective.terms(point_of(confusion, cells)))
         flat = objective.terms.direction(slopes)
         gradient = flat.reshape(n, n) if cells else np.diag(flat[:n]) + flat[n:]
         gains = (np.diagonal(gradient)[:, None] - gradient) * (supports > 0)[:, None]

@@ -225,6 +225,11 @@ def compact_point(confusion: Array) -> Array:
     return np.concatenate([np.diagonal(confusion), confusion.sum(axis=0)])
 
 
+def point_of(confusion: Array, cells: bool) -> Array:
+    """Return a confusion matrix as a flat point in the chosen coordinates."""
+    return confusion.ravel() if cells else compact_point(confusion)
+
+
 def check_cell_classes(n: int) -> None:
     """Refuse to hold whole confusion matrices for very many classes."""
     if n > MAX_CELL_CLASSES:

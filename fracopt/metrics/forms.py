@@ -115,13 +115,13 @@ class Form:
     def _compact_sizes(self) -> Affine:
         # Compact offsets have cancelled already. That matters in the last part: the denominators,
         # or the terms of a mean.
-        sizes, last = _absolute(self._compact.terms), self.parts[-1]
+        sizes, last = self._compact.terms.absolute(), self.parts[-1]
         sizes.offset[-len(last) :] += last.constant_sizes()
         return sizes
 
     @cached_property
     def _sizes_on_cells(self) -> Affine:
-        return _absolute(self._on_cells.terms)
+        return self._on_cells.terms.absolute()
 
 
 def snapped_ranges(maps: Maps) -> tuple[Array, Array]:
@@ -137,10 +137,6 @@ def _minimum(numerators: Affine, denominators: Affine, shifts: Array) -> MinOfRa
     if shifts.any():
         return ShiftedMinimum(numerators, denominators, shifts)
     return MinOfRatios(numerators, denominators)
-
-
-def _absolute(terms: Affine) -> Affine:
-    return Affine(abs(terms.matrix), np.abs(terms.offset), terms.shape)
 
 
 def _scaled(inner: Composite, factor: float, shift: float) -> Composite:

@@ -13,7 +13,7 @@ from fracopt.core.ratios import SumOfRatios
 from fracopt.metrics import catalogue
 from fracopt.metrics.algebra import Expression
 from fracopt.metrics.confusion import Confusion, UnknownClassError
-from fracopt.metrics.coordinates import compact_point
+from fracopt.metrics.coordinates import point_of
 from fracopt.metrics.forms import Form
 from fracopt.metrics.labels import class_array
 from fracopt.metrics.tally import Tally, finite_total
@@ -126,8 +126,7 @@ class Metric:
             raise ValueError(f"confusion must be a square matrix, but has shape {matrix.shape}.")
         matrix = _shares("confusion", matrix)
         form = self._form(*_classes(matrix.sum(axis=1), labels))
-        point = matrix.ravel() if form.needs_cells else compact_point(matrix)
-        return float(form.values(point, form.needs_cells))
+        return float(form.values(point_of(matrix, form.needs_cells), form.needs_cells))
 
     def scorer(self, *, labels: ArrayLike | None = None) -> Any:
         """Return a scikit-learn scorer, for ``scoring=``. A loss is negated, as is usual there."""

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch, Polygon
 from numpy.typing import ArrayLike
 
 from fracopt.classification.decision import Decision, RandomizedClassifier
-from fracopt.classification.probabilities import check_block, column_names
+from fracopt.classification.probabilities import by_labels, check_block
 from fracopt.classification.rule import Rule
 from fracopt.core.arrays import Array, float_array
 from fracopt.metrics.labels import brief, check_same_length, class_array, encode, label_array
@@ -113,10 +113,7 @@ def _decisions(rule: Any, classes: ArrayLike | None) -> tuple[tuple[Decision, ..
 
 
 def _rows(proba: Any, labels: list[Any]) -> Array:
-    names = column_names(proba)
-    if names is not None and set(names) == set(labels):
-        proba = proba[labels]
-    rows = float_array("proba", proba)
+    rows = float_array("proba", by_labels(proba, labels))
     if rows.ndim != 2 or rows.shape[1] != 3 or not len(rows):
         raise ValueError(f"proba must have shape (N, 3), but has shape {rows.shape}.")
     check_block(0, rows, is_score=False)

@@ -12,7 +12,7 @@ from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite, is_concave
 from fracopt.core.oracle import Oracle
 from fracopt.core.ratios import MinOfRatios, Ratios
-from fracopt.core.result import Result, Status
+from fracopt.core.result import HEURISTIC_STALL, Result, Status
 from fracopt.solvers.denominators import positive_denominators
 from fracopt.solvers.pool import Pool
 from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Ending, Search
@@ -153,10 +153,7 @@ def climb(search: Search, variant: Variant = "corrective", max_iter: int = 1000)
 def local_ending(pool: Pool, converged: bool) -> Ending:
     """Say what can be claimed of a point from which the method found no way up."""
     if pool.heuristic:
-        return Ending(
-            Status.STALLED,
-            "The oracle found no better direction. It is a heuristic, so nothing is proven.",
-        )
+        return Ending(Status.STALLED, HEURISTIC_STALL)
     if not converged:
         return Ending(
             Status.STALLED,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fracopt.core.arrays import Matrix, is_sparse, read_only
+from fracopt.core.arrays import Matrix, is_sparse, read_only_view
 from fracopt.core.compiled import compiled
 from fracopt.metrics.labels import Labels, brief, class_array, distinct, in_order
 
@@ -15,14 +15,15 @@ MAX_MAGNITUDE = 1e140
 def checked_features(X: Matrix) -> Matrix:
     """Return X, with sorted and distinct columns in each row if it is CSR. X is never changed."""
     if is_sparse(X):
-        malformed, canonical = _inspect(view(X.indices), view(X.indptr), len(X.data), X.shape)
+        indices, indptr = read_only_view(X.indices), read_only_view(X.indptr)
+        malformed, canonical = _inspect(indices, indptr, len(X.data), X.shape)
         if malformed:
             raise ValueError("X is a malformed CSR matrix: its indices point outside its shape.")
         if not canonical:
             X = type(X)((X.data, X.indices, X.indptr), shape=X.shape, copy=True)
             X.sum_duplicates()
     values = X.data[: X.indptr[-1]] if is_sparse(X) else X.reshape(-1)
-    if _count_unusable(view(values)):
+    if _count_unusable(read_only_view(values)):
         entry = int(np.argmin(np.abs(values) <= np.float64(MAX_MAGNITUDE)))
         if is_sparse(X):
             row, column = np.searchsorted(X.indptr, entry, side="right") - 1, X.indices[entry]
@@ -77,11 +78,6 @@ def _labels_in(y: Labels) -> set[Any]:
         if np.array_equal(others, y == pair[1]) or not others.any():
             return set(pair.tolist())
     return distinct("y", y)
-
-
-def view(array: Any) -> Any:
-    """Return a contiguous, read-only view; numba would compile twice if only some inputs were."""
-    return read_only(np.ascontiguousarray(array).view())
 
 
 @compiled

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fracopt.core.arrays import Array, Matrix, is_sparse
+from fracopt.core.arrays import Array, Matrix, is_sparse, read_only_view
 from fracopt.streaming import kernels
-from fracopt.streaming.chunks import view
 
 #: Checkpoints grow geometrically, by 10% at least, so 2^63 points would not fill this many.
 MAX_CHECKPOINTS = 512
@@ -71,7 +70,7 @@ class Stream:
         room = np.empty(width, dtype=np.uint32), np.empty(width)  # untouched pages cost nothing
         parts = (X.data, X.indices, X.indptr) if is_sparse(X) else (X.ravel(), _NONE, _NONE)
         state = self.features, self.centred, self.states
-        kernels.learn(tuple(map(view, parts)), labels, rows, *state, *room)
+        kernels.learn(tuple(map(read_only_view, parts)), labels, rows, *state, *room)
 
     def weights(self, columns: Any = slice(None)) -> Array:
         """Return the averaged weights of some columns, in the units of X."""

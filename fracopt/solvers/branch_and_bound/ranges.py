@@ -63,7 +63,7 @@ def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
         if timed:
             search.check_time()
         batch = varying[start : start + size]
-        bounds[batch] += search.pool.maximize_each(rows[batch, :-1])[1]
+        bounds[batch] += search.pool.bounds(rows[batch, :-1])
         require_exact(search)
     return bounds
 
