@@ -112,7 +112,7 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             values = held_out.outputs(model, X, classes, held_out.output_method(model))
         else:
             required = [c for c in constraints if isinstance(c, MetricConstraint)]
-            _check_applicable([metric, *(c.metric for c in required)], labels)
+            _check_applicable(metric, required, labels)
             model, classes, rows, values = self._cross_fit(X, labels, weights, groups)
             if any(c.confidence is not None for c in required):
                 # A margin shrinks with the number of rows, and repeats are no new evidence.
@@ -209,12 +209,14 @@ def _targets(y: Any, sample_weight: Any) -> tuple[Labels, Array | None]:
     return labels, weights
 
 
-def _check_applicable(metrics: list[Metric], y: Labels) -> None:
+def _check_applicable(metric: Metric, constraints: list[MetricConstraint], y: Labels) -> None:
     """Report a misspelt label or a faulty metric now, and not after all the models are trained."""
     classes, counts = np.unique(y, return_counts=True)
     if len(classes) > 1:  # otherwise the estimator, or `tune`, has the better message
-        for metric in metrics:
-            bind(metric, counts / len(y), classes.tolist())
+        supports, labels = counts / len(y), classes.tolist()
+        bind(metric, supports, labels)
+        for constraint in constraints:
+            constraint.bind(supports, labels)
 
 
 def _prefit(model: Any, groups: Any) -> Any:

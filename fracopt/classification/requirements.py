@@ -14,9 +14,8 @@ from fracopt.classification.sample import Sample
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.metrics.confusion import Confusion
-from fracopt.metrics.constraints import PROPORTIONS, MetricConstraint
+from fracopt.metrics.constraints import MetricConstraint
 from fracopt.metrics.forms import Form
-from fracopt.metrics.metric import bind, is_about_one_class
 
 #: A score this close to its level meets it: 9 hits in 10 must count as 0.9 however it is rounded.
 ROUNDING = 1e-12
@@ -58,13 +57,7 @@ class Requirement:
     @staticmethod
     def of(constraint: Constraint, sample: Sample) -> Requirement:
         assert isinstance(constraint, MetricConstraint)
-        metric, labels = constraint.metric, sample.classes.tolist()
-        form = bind(metric, sample.supports, labels)
-        if constraint.label is not None and not is_about_one_class(metric, sample.supports, labels):
-            raise ValueError(
-                f"The constraint {constraint!r} has a label, but {metric.name} is not about one "
-                "class. Leave the label out, or use a metric such as 'recall' or 'f1'."
-            )
+        form = constraint.bind(sample.supports, sample.classes.tolist())
         return Requirement(constraint, form, constraint.level)
 
     def shortfalls(self, points: Array, cells: bool) -> Array:
@@ -87,7 +80,7 @@ class Requirement:
         if stated.confidence is None:
             return self
         z = NormalDist().inv_cdf(stated.confidence)
-        if self.is_proportion:
+        if stated.is_proportion:
             # Wilson's test with a continuity correction, close to the exact binomial one.
             rows = max(self._trials(sample, compact) * sample.size, 1.0)
             variance = max(stated.level * (1 - stated.level), 0.0) / rows
@@ -102,13 +95,6 @@ class Requirement:
             ]
             margin = z * float(np.std(scores))
         return replace(self, level=stated.level + stated.sign * margin)
-
-    @property
-    def is_proportion(self) -> bool:
-        named = isinstance(self.stated.quantity, str) or isinstance(
-            getattr(self.stated.quantity, "_definition", None), str
-        )
-        return named and self.stated.metric.name in PROPORTIONS
 
     def _trials(self, sample: Sample, compact: Array) -> float:
         """Return the share of all rows among which the proportion is taken."""

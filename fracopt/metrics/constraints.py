@@ -1,13 +1,16 @@
 """`at_least` and `at_most`: constraints for the generic solvers and for decision rules alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
-from fracopt.metrics.metric import Metric
+from fracopt.metrics.forms import Form
+from fracopt.metrics.metric import Metric, bind, catalogue_name, is_about_one_class
 
 #: Metrics that are a plain share of some rows.
 PROPORTIONS = ("recall", "precision", "predicted_share", "accuracy")
@@ -22,12 +25,12 @@ class MetricConstraint(Constraint):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.quantity, str):
-            name = Metric(self.quantity).name  # a misspelt one fails here, not after training
-            if name in PROPORTIONS and not 0 <= self.level <= 1:
-                raise ValueError(
-                    f"A level of {name} must be from 0 to 1, not {self.level:g}. Write 90% as 0.9."
-                )
+        # A misspelt name fails here too, and not after training.
+        if self.is_proportion and not 0 <= self.level <= 1:
+            raise ValueError(
+                f"A level of {self.metric.name} must be from 0 to 1, not {self.level:g}. "
+                "Write 90% as 0.9."
+            )
         confidence = self.confidence
         if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
             raise ValueError(f"confidence must be at least 0.5 and below 1, not {confidence!r}.")
@@ -35,6 +38,24 @@ class MetricConstraint(Constraint):
     @property
     def metric(self) -> Metric:
         return Metric(self.quantity, pos_label=self.label)
+
+    @property
+    def is_proportion(self) -> bool:
+        # By the catalogue's name: a user's own "recall" may be on any scale.
+        return (
+            isinstance(self.quantity, str | Metric) and catalogue_name(self.metric) in PROPORTIONS
+        )
+
+    def bind(self, supports: Array, labels: Sequence[Any]) -> Form:
+        """Return the constrained metric's form, refusing a label that it would ignore."""
+        metric = self.metric
+        form = bind(metric, supports, labels)
+        if self.label is not None and not is_about_one_class(metric, supports, labels):
+            raise ValueError(
+                f"The constraint {self!r} has a label, but {metric.name} is not about one "
+                "class. Leave the label out, or use a metric such as 'recall' or 'f1'."
+            )
+        return form
 
     def __repr__(self) -> str:
         name = self.quantity if isinstance(self.quantity, str) else None

@@ -234,6 +234,11 @@ def bind(metric: Metric, supports: Array, labels: Sequence[Any]) -> Form:
     return metric._form(supports, labels)
 
 
+def catalogue_name(metric: Metric) -> str | None:
+    """Return the metric's name in the catalogue, or None for a user's own."""
+    return metric.name if isinstance(metric._definition, str) else None
+
+
 def is_about_one_class(metric: Metric, supports: Array, labels: Sequence[Any]) -> bool:
     """Return whether the metric's definition asks which class is the positive one."""
     c = Confusion(supports, labels, metric.pos_label)

@@ -203,9 +203,16 @@ def test_a_class_with_no_rows_can_be_constrained():
     assert np.mean(rule.predict(PROBA[kept]) == 3) >= 0.1
 
 
-def test_a_percentage_is_refused_as_a_level():
+@pytest.mark.parametrize("share", ["predicted_share", fo.Metric("predicted_share")])
+def test_a_percentage_is_refused_as_a_level(share):
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
-        fo.at_most("predicted_share", 2, label=1)
+        fo.at_most(share, 2, label=1)
+
+
+def test_a_metric_of_ones_own_may_be_a_percentage_whatever_its_name():
+    percent = fo.Metric(lambda c: 100 * c.recall[c.positive], name="recall")
+    rule = fo.tune(Y, PROBA, constraints=[fo.at_least(percent, 90, label=1)])
+    assert np.mean(rule.predict(PROBA)[Y == 1] == 1) >= 0.9
 
 
 def test_predicting_nothing_does_not_meet_a_precision_floor():

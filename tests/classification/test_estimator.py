@@ -338,6 +338,7 @@ class Untrainable(Scores):
         ({"cv": 1}, "cv must be at least 2"),
         ({"cv": []}, "at least one split"),
         ({"cv": GroupKFold()}, "groups"),
+        ({"constraints": [fo.at_least("accuracy", 0.5, label=1)]}, "not about one class"),
         ({"random_state": -1}, "random_state must be"),
     ],
 )
