@@ -85,12 +85,12 @@ def _oriented(form: Form, f: Ratios) -> tuple[Affine, Affine]:
     coefficients = matrix.data if is_sparse(matrix) else matrix
     if coefficients.min(initial=0.0) >= 0 and f.denominators.offset.min() >= 0:
         return f.numerators, f.denominators
-    low, high = form.denominator_ranges
-    both = np.flatnonzero((low < 0) & (high > 0))
+    both = np.flatnonzero(form.changes_sign)
     if both.size:
         raise DenominatorError(
             f"The denominator of the metric's ratio {both[0]} is positive for some classifiers and "
             "negative for others, so the metric has no maximum."
         )
+    low, _ = form.denominator_ranges
     signs: Array = np.where(low < 0, -1.0, 1.0)
     return f.numerators.scaled(signs), f.denominators.scaled(signs)

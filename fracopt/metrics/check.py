@@ -110,8 +110,7 @@ def check_form(
 
     perfect = float(form.values(point_of(np.diag(supports), cells), cells))
     constant = {label: float(form.values(always(j), cells)) for j, label in enumerate(labels)}
-    low, high = form.denominator_ranges
-    sign_changes = tuple(np.flatnonzero((low < 0) & (high > 0)).tolist())
+    sign_changes = tuple(np.flatnonzero(form.changes_sign).tolist())
     harmful = _harmful_correction(reward, supports)
     return MetricCheck(
         name,

@@ -10,7 +10,7 @@ import numpy as np
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.metrics.forms import Form
-from fracopt.metrics.metric import Metric, bind, catalogue_name, is_about_one_class
+from fracopt.metrics.metric import Metric, bind, bind_one_class, catalogue_name
 
 #: Metrics that are a plain share of some rows.
 PROPORTIONS = ("recall", "precision", "predicted_share", "accuracy")
@@ -49,8 +49,10 @@ class MetricConstraint(Constraint):
     def bind(self, supports: Array, labels: Sequence[Any]) -> Form:
         """Return the constrained metric's form, refusing a label that it would ignore."""
         metric = self.metric
-        form = bind(metric, supports, labels)
-        if self.label is not None and not is_about_one_class(metric, supports, labels):
+        if self.label is None:
+            return bind(metric, supports, labels)
+        form = bind_one_class(metric, supports, labels)
+        if form is None:
             raise ValueError(
                 f"The constraint {self!r} has a label, but {metric.name} is not about one "
                 "class. Leave the label out, or use a metric such as 'recall' or 'f1'."

@@ -103,6 +103,12 @@ class Form:
         low, high = self.denominator_ranges
         return (low <= 0) & (high >= 0)
 
+    @property
+    def changes_sign(self) -> NDArray[np.bool_]:
+        """Which denominators are positive for some classifiers and negative for others."""
+        low, high = self.denominator_ranges
+        return (low < 0) & (high > 0)
+
     @cached_property
     def _compact(self) -> Composite:
         return self.build(*(part.compact for part in self.parts))

@@ -239,11 +239,11 @@ def catalogue_name(metric: Metric) -> str | None:
     return metric.name if isinstance(metric._definition, str) else None
 
 
-def is_about_one_class(metric: Metric, supports: Array, labels: Sequence[Any]) -> bool:
-    """Return whether the metric's definition asks which class is the positive one."""
+def bind_one_class(metric: Metric, supports: Array, labels: Sequence[Any]) -> Form | None:
+    """Like `bind`, but None if the definition never asks which class is the positive one."""
     c = Confusion(supports, labels, metric.pos_label)
-    metric._expression(c)
-    return "positive" in vars(c)
+    form = metric._expression(c).form()
+    return form if "positive" in vars(c) else None
 
 
 def _is_loss(definition: Any) -> bool:

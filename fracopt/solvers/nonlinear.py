@@ -100,13 +100,13 @@ def _optimize(
     max_iter: int,
 ) -> Ending:
     """Ascend from a feasible mixture. `floors` lie under the denominators, if there are any."""
-    pool = search.pool
+    pool, provable = search.pool, is_provable(objective, slacks)
     weights = _finite_point(pool, objective, slacks, weights)
     if not np.isfinite(search.offer(weights)):
         return local_ending(pool, converged=False)
     for count, step in enumerate(_steps(search, _smooth_pieces(objective), slacks, weights), 1):
         search.offer(step.weights)
-        if is_provable(objective, slacks):
+        if provable:
             search.tighten(_bound(objective, floors, pool.point(step.weights), step))
         search.record(step.weights, gap=step.column.promise - step.value)
         if count == max_iter and not step.converged:
@@ -156,8 +156,9 @@ def _steps(
         gap = max(column.promise, column.value) - value
         scale = max(scale, abs(value), min(gap, 1.0))
         column = column if smooth else column._replace(bound=np.inf)
-        yield Step(weights, value, column, gap <= search.precision(scale))
-        if gap <= search.precision(scale) or idle == PATIENCE:
+        converged = gap <= search.precision(scale)
+        yield Step(weights, value, column, converged)
+        if converged or idle == PATIENCE:
             return
         face = (pool.padded(weights) > 0) | (pool.padded(column.weights) > 0)
         face[column.atom] = True
