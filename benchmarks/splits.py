@@ -1,6 +1,7 @@
 """Train/test splits of the real data sets, and base models' probabilities on them."""
 
 import argparse
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -40,7 +41,6 @@ MODELS = {
 class Split:
     """A stratified 70/30 split. `remember` wraps a slow function so that its results are cached."""
 
-    name: str
     X: np.ndarray
     X_test: np.ndarray
     y: np.ndarray
@@ -66,11 +66,15 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 def splits(arguments: argparse.Namespace) -> Iterator[tuple[str, list[Split]]]:
     """Yield each data set's name and splits."""
     warnings.filterwarnings("ignore", category=ConvergenceWarning)
-    remember = Memory(arguments.cache, verbose=0).cache
-    for name, X, y in data_sets(arguments.folder):
-        seeds = range(FIRST_SEED, FIRST_SEED + arguments.seeds)
-        parts = [train_test_split(X, y, test_size=0.3, stratify=y, random_state=s) for s in seeds]
-        yield name, [Split(name, *part, remember) for part in parts]
+    seeds = range(FIRST_SEED, FIRST_SEED + arguments.seeds)
+    # Even within one run, several methods or metrics ask for the same model's outputs.
+    with tempfile.TemporaryDirectory() as scratch:
+        remember = Memory(arguments.cache or scratch, verbose=0).cache
+        for name, X, y in data_sets(arguments.folder):
+            parts = [
+                train_test_split(X, y, test_size=0.3, stratify=y, random_state=s) for s in seeds
+            ]
+            yield name, [Split(*part, remember) for part in parts]
 
 
 def _fit_and_predict(model: Any, X: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
