@@ -6,6 +6,7 @@ from sklearn.metrics import confusion_matrix
 
 import fracopt as fo
 from tests.classification.helpers import expected_confusion, macro_f, macro_f_of, sample
+from tests.metrics.helpers import fbeta_matrices
 
 Y, PROBA = sample()
 
@@ -57,9 +58,7 @@ def test_the_regularizer_shrinks_the_confusion_matrix():
 
 
 def test_macro_f_is_the_papers_matrices():
-    eye, ones = np.eye(4), np.ones(4)
-    A = [2 * np.outer(e, e) for e in eye]
-    B = [np.outer(e, ones) + np.outer(ones, e) for e in eye]
+    A, B = fbeta_matrices(4)
     by_matrices = fo.beam_f(Y, PROBA, fo.SumOfRatios(A, B, weights=1 / 4))
     assert by_matrices.value == pytest.approx(fo.beam_f(Y, PROBA).value, abs=1e-9)
 

@@ -203,10 +203,10 @@ def test_a_class_with_no_rows_can_be_constrained():
     assert np.mean(rule.predict(PROBA[kept]) == 3) >= 0.1
 
 
-@pytest.mark.parametrize("share", ["predicted_share", fo.Metric("predicted_share")])
-def test_a_percentage_is_refused_as_a_level(share):
+@pytest.mark.parametrize("quantity", ["predicted_share", fo.Metric("predicted_share")])
+def test_a_percentage_is_refused_as_a_level(quantity):
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
-        fo.at_most(share, 2, label=1)
+        fo.at_most(quantity, 2, label=1)
 
 
 def test_a_metric_of_ones_own_may_be_a_percentage_whatever_its_name():

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.metrics import f1_score, recall_score
+from sklearn.metrics import recall_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -36,6 +36,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fracopt as fo
 from fracopt import MetricTunedClassifier as Tuned
+from tests.classification.helpers import macro_f
 
 
 def data(n_samples, weights):
@@ -46,10 +47,6 @@ def data(n_samples, weights):
 X_ALL, Y_ALL = data(3600, [0.8, 0.15, 0.05])
 X, Y, X_NEW, Y_NEW = X_ALL[:600], Y_ALL[:600], X_ALL[600:], Y_ALL[600:]
 WEIGHTS = np.random.default_rng(0).integers(1, 5, len(Y)) * np.where(Y == 1, 3.0, 1.0)
-
-
-def macro_f(y, predicted, **options):
-    return f1_score(y, predicted, average="macro", zero_division=0, **options)
 
 
 def out_of_fold(estimator, cv=5, **options):

@@ -17,11 +17,12 @@ import pandas as pd
 import pytest
 
 import fracopt as fo
+from tests.classification.helpers import class_weighted
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = FIXTURES / "rule-v1.json"
 Y, PROBA = fo.datasets.make_probabilities(1500, priors=[80, 15, 5])
-WEIGHTED = PROBA / np.bincount(Y) / (PROBA / np.bincount(Y)).sum(axis=1, keepdims=True)
+WEIGHTED = class_weighted(Y, PROBA)
 ROWS = [[0.9, 0.05, 0.05], [0.3, 0.4, 0.3], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8], [0.2, 0.3, 0.5]]
 
 

@@ -34,10 +34,6 @@ METRICS = [
 ]
 
 
-def as_metric(metric):
-    return metric if isinstance(metric, fo.Metric) else fo.Metric(metric)
-
-
 @pytest.mark.parametrize("metric", METRICS, ids=repr)
 @pytest.mark.parametrize("model", ["calibrated", "class-weighted", "rounded float32"])
 def test_the_reported_scores_are_those_of_the_predictions(metric, model):
@@ -46,7 +42,7 @@ def test_the_reported_scores_are_those_of_the_predictions(metric, model):
         proba = class_weighted(y, proba)
     if model == "rounded float32":
         proba = proba.round(2).astype(np.float32)
-    rule, metric = fo.tune(y, proba, metric), as_metric(metric)
+    rule, metric = fo.tune(y, proba, metric), fo.Metric(metric)
     assert rule.score_before == pytest.approx(metric.score(y, proba.argmax(axis=1)), abs=1e-12)
     assert rule.score_after == pytest.approx(metric.score(y, rule.predict(proba)), abs=1e-12)
     assert (rule.score_after - rule.score_before) * (1 if metric.greater_is_better else -1) >= 0

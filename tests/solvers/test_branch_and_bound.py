@@ -8,8 +8,8 @@ from scipy import sparse
 
 import fracopt as fo
 from fracopt.sets import highs
+from tests.solvers.problems import THREE
 
-THREE = fo.SumOfRatios([[1, 9, 4], [5, 0, 2], [2, 6, 2]], [[1, 3, 9], [1, 1, 6], [6, 2, 8]])
 HUMP = fo.SumOfRatios([[1], [-1]], [[1], [-1]], a0=[0, 1], b0=[1, 2])
 UNIT = fo.Polytope(lower=[0], upper=[1])
 SIMPLEX = fo.Polytope(A_eq=[[1, 1, 1]], b_eq=[1], lower=0)
