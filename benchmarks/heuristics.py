@@ -20,7 +20,6 @@ from fracopt.classification.tuning import strategies
 
 OFF: dict[str, dict[str, Any]] = {
     "prior rescaling": {"_rescale_by_prior": mock.Mock()},
-    "steadying": {"steady_rare_classes": mock.Mock()},
     "constant rules": {"_add_best_constant": mock.Mock()},
     "large weights": {"large_weight_search": mock.Mock()},
 }

@@ -17,7 +17,6 @@ from numpy.testing import assert_array_equal
 import fracopt as fo
 from fracopt.classification.data import blocks
 from fracopt.classification.oracles.sample import Sample
-from fracopt.classification.tuning.single_rules import rare_classes
 from tests.classification.helpers import class_weighted, sample
 
 Y, PROBA = sample(6000)
@@ -143,7 +142,6 @@ class TestCluster:
             return results
 
         monkeypatch.setattr("dask.compute", measured)
-        monkeypatch.setattr(rare_classes, "MAX_CELLS", 0)  # as if the table were large
         proba = da.from_array(case["proba"], (1500, 4)).persist()
         rule = fo.tune(case["y"], proba)
         assert 0 < max(sizes) < 1000

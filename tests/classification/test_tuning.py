@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from sklearn.metrics import f1_score
 
 import fracopt as fo
 from fracopt.classification.data import loops
@@ -321,17 +320,3 @@ def test_validate_does_not_take_margins_for_a_matrix():
         fo.validate(
             fo.tune(y, p).result, fo.Metric("macro_f1").objective([3, 3]), fo.PluginOracle(p, y)
         )
-
-
-def test_steadying_rare_classes_gains_on_new_rows(monkeypatch):
-    y, proba = fo.datasets.make_probabilities(90_000, priors=[80, 14, 3, 2, 1], random_state=7)
-
-    def mean_score():
-        rules = [fo.tune(y[k : k + 1000], proba[k : k + 1000]) for k in range(0, 40_000, 1000)]
-        return np.mean(
-            [f1_score(y[40_000:], r.predict(proba[40_000:]), average="macro") for r in rules]
-        )
-
-    steadied = mean_score()
-    monkeypatch.setattr("fracopt.classification.tuning.single_rules.rare_classes.RARE_ROWS", 0)
-    assert steadied > mean_score() + 0.001

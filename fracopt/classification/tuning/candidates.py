@@ -57,10 +57,6 @@ class Candidates:
         """Try the given rules, and return their points."""
         return self.add(*self.oracle.count(rules))
 
-    def keep_only(self, rule: Array, point: Array) -> None:
-        """Prefer a rule to all others, whatever they scored."""
-        self.rules, self._points = [rule], [point[None]]
-
     def answer(self, directions: Array) -> Array:
         """Try the oracle's rule for each direction, and return their points."""
         return self.add(*self.oracle.answer(directions))

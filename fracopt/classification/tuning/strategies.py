@@ -12,14 +12,12 @@ from fracopt.classification.tuning.single_rules.pattern_search import (
     large_weight_search,
     pattern_search,
 )
-from fracopt.classification.tuning.single_rules.rare_classes import steady_rare_classes
 from fracopt.classification.tuning.single_rules.trust_region import trust_region_search
 from fracopt.classification.tuning.smoothing import with_denominator_floor, with_pseudocounts
 from fracopt.core.arrays import Array
 from fracopt.core.mixture import Mixture
 from fracopt.core.problem import SUMS, is_one_ratio, kind_of
 from fracopt.core.result import Result, Status
-from fracopt.metrics.space import Margins
 from fracopt.solvers.dispatch import SOLVERS, solve
 from fracopt.solvers.search import Search
 
@@ -58,9 +56,6 @@ def search_plug_in(candidates: Candidates, problem: MetricProblem) -> Found:
     result = search_scores(candidates, problem)
     if problem.free.kind == "linear" and oracle.heuristic and not problem.constraints:
         _add_best_constant(candidates, problem.free.objective.gradient(candidates.points[0]))
-    plain = oracle.heuristic and not (problem.constraints or oracle.actions or result.interrupted)
-    if plain and problem.free.kind == "sum of ratios" and isinstance(oracle.space, Margins):
-        steady_rare_classes(candidates, problem, with_pseudocounts(problem.metric, oracle.size))
     return result
 
 
