@@ -39,10 +39,10 @@ from fracopt.sets.cvxpy_set import CvxpySet as CvxpySet
 from fracopt.sets.hull import ConvexHull as ConvexHull
 from fracopt.sets.hull import Simplex as Simplex
 from fracopt.sets.polytope import Polytope as Polytope
-from fracopt.solvers.alternating import alternating_maximization as alternating_maximization
-from fracopt.solvers.branch_and_bound import branch_and_bound as branch_and_bound
-from fracopt.solvers.dinkelbach import dinkelbach as dinkelbach
-from fracopt.solvers.frank_wolfe import frank_wolfe as frank_wolfe
+from fracopt.solvers.oracle.alternating import alternating_maximization as alternating_maximization
+from fracopt.solvers.oracle.dinkelbach import dinkelbach as dinkelbach
+from fracopt.solvers.oracle.frank_wolfe import frank_wolfe as frank_wolfe
+from fracopt.solvers.tree import branch_and_bound as branch_and_bound
 from fracopt.streaming.spade import SPADE as SPADE
 from fracopt.streaming.stamp import STAMP as STAMP
 from fracopt.validation import references as references

@@ -38,3 +38,7 @@ class LimitReached(Exception):
 
 class Unprovable(Exception):
     """Ends a proof that lacks a bound which it needs; the message says which."""
+
+
+class Unsupported(ValueError):
+    """A method cannot take the problem, though another may. The message gives the reason."""

@@ -15,7 +15,7 @@ from fracopt.modelling.tape import RISING_WITH_SIZE, Tape
 from fracopt.sets.compilation import compile_set
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.program import Program
-from fracopt.solvers.lifted.lift import Hypograph, Outer
+from fracopt.solvers.conic.problem import Hypograph, Outer
 
 #: A concave function that has not fallen this many times a point's size away never does.
 DISTANT = 1e9

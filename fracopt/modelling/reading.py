@@ -1,4 +1,4 @@
-"""Read a cvxpy problem as a `Lift`, or say what keeps it outside the class."""
+"""Read a cvxpy problem as a `RatioProgram`, or say what keeps it outside the class."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,9 +14,9 @@ from fracopt.modelling.parts import Parts
 from fracopt.modelling.spellings import curvature, shown, standard, with_convex_ratios
 from fracopt.modelling.split import Ratio, Split
 from fracopt.sets.compilation import claim_ids
-from fracopt.solvers.lifted.attainment import check_pole
-from fracopt.solvers.lifted.homogeneous import is_endless
-from fracopt.solvers.lifted.lift import Lift
+from fracopt.solvers.conic.attainment import check_pole
+from fracopt.solvers.conic.homogeneous import is_unbounded
+from fracopt.solvers.conic.problem import RatioProgram
 
 
 class Reading:
@@ -45,11 +45,11 @@ class Reading:
         self.lift = self._lift(vanishing)
         if parts.whole is None:
             self._check_poles()
-        elif parts.engine.program.cones.size or len(vanishing) or is_endless(self.lift):
+        elif parts.engine.program.cones.size or len(vanishing) or is_unbounded(self.lift):
             self.function.forgo_levels()  # an integer solver could not take their programs
             self.lift = self._lift(vanishing)
 
-    def _lift(self, vanishing: Any) -> Lift:
+    def _lift(self, vanishing: Any) -> RatioProgram:
         parts, both = self.parts, np.array([self.used, self.parts.count + self.used])
         below = parts.count + vanishing
 
@@ -61,7 +61,7 @@ class Reading:
         curved = parts.sides[parts.count + vanishing] > 0
         vanishing = vanishing[~curved | np.isin(vanishing, self.used)]
         watched = vanishing + parts.count * (parts.sides[parts.count + vanishing] <= 0)
-        return Lift(
+        return RatioProgram(
             engine=parts.engine,
             x=parts.x,
             s=parts.maps[both[0]],

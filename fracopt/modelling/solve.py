@@ -21,8 +21,8 @@ from fracopt.sets.compilation import check_parameters
 from fracopt.sets.cvxpy_set import CompiledSet
 from fracopt.sets.polytope import Polytope
 from fracopt.solvers import dispatch
-from fracopt.solvers.lifted.homogeneous import compact, is_endless
-from fracopt.solvers.lifted.lift import Lift, Lifted
+from fracopt.solvers.conic.homogeneous import compact, is_unbounded
+from fracopt.solvers.conic.problem import Lifted, RatioProgram
 from fracopt.solvers.search import Callback, Search, check_time_limit
 
 #: As in `maximize`.
@@ -138,7 +138,9 @@ def solve_model(
     return dispatch.solve(search)
 
 
-def _as_matrices(lift: Lift, shape: Shape, sign: float) -> tuple[SumOfRatios, Polytope, Any] | None:
+def _as_matrices(
+    lift: RatioProgram, shape: Shape, sign: float
+) -> tuple[SumOfRatios, Polytope, Any] | None:
     """Return a sum of affine ratios on a polytope as such, with its integer variables."""
     program, (row, column, values) = lift.program, entries(lift.x.matrix)
     same_variables = len(lift.x) == len(row) == len(set(column)) == len(program.lower)
@@ -146,7 +148,7 @@ def _as_matrices(lift: Lift, shape: Shape, sign: float) -> tuple[SumOfRatios, Po
         return None
     if lift.whole is not None and lift.outer.levels is not None:
         return None  # Dinkelbach's method over an integer solver needs no tree
-    if (values != 1).any() or lift.x.offset.any() or not len(lift) or is_endless(lift):
+    if (values != 1).any() or lift.x.offset.any() or not len(lift) or is_unbounded(lift):
         return None
     s, t = (Affine(part.matrix[:, column], part.offset, shape) for part in (lift.s, lift.t))
     weights, constant = lift.outer.affine
@@ -157,7 +159,7 @@ def _as_matrices(lift: Lift, shape: Shape, sign: float) -> tuple[SumOfRatios, Po
     return f, Polytope(*data, program.lower[column], program.upper[column]), whole
 
 
-def _kind(lift: Lift) -> Kind:
+def _kind(lift: RatioProgram) -> Kind:
     if lift.outer.levels is None:
         return "sum of lifted ratios" if lift.whole is None else "lifted ratios in integers"
     if len(lift) > 1:

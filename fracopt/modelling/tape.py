@@ -122,10 +122,10 @@ def _product_ends(atom: Any, lows: list[Any], highs: list[Any], varying: int) ->
 
     def most(factors: Any, ends: Array) -> Array:
         """Return the product with non-negative factors, in which 0 times infinity is 0."""
-        endless = np.isinf(ends)
+        unbounded = np.isinf(ends)
         order = 1 if varying else -1
-        finite = apply(atom, [factors, np.where(endless, 0.0, ends)][::order])
-        return np.where(apply(atom, [factors, endless * 1.0][::order]) > 0, np.inf, finite)
+        finite = apply(atom, [factors, np.where(unbounded, 0.0, ends)][::order])
+        return np.where(apply(atom, [factors, unbounded * 1.0][::order]) > 0, np.inf, finite)
 
     down, up = -lows[varying], highs[varying]
     return -most(rising, down) - most(falling, up), most(rising, up) + most(falling, down)

@@ -12,7 +12,7 @@ from fracopt.core.ratios import SumOfRatios
 from fracopt.core.result import Result
 from fracopt.plot import style
 from fracopt.plot.results import details
-from fracopt.solvers.pool import Pool
+from fracopt.solvers.oracle.pool import Pool
 
 #: Levels at which the oracle is asked. Each answer gives a whole line of F, so few are needed.
 N_LEVELS = 40

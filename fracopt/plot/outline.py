@@ -6,7 +6,7 @@ import numpy as np
 
 from fracopt.core.arrays import Array
 from fracopt.core.oracle import Oracle
-from fracopt.solvers.pool import Pool
+from fracopt.solvers.oracle.pool import Pool
 
 #: A bulge below this share of the set's width is thinner than a drawn line.
 FLAT = 2e-4

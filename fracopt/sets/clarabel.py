@@ -10,7 +10,7 @@ import numpy as np
 from fracopt.core.arrays import EPSILON, Array
 from fracopt.sets.engine import Attempt
 from fracopt.sets.program import Program
-from fracopt.sets.scaling import Frame
+from fracopt.sets.scaling import Scaling
 
 #: What Clarabel is asked for. It often ends a little short, which the checks then measure.
 TOLERANCE = 1e-11
@@ -31,20 +31,20 @@ _MEANINGS: dict[str, Any] = {
 
 
 class Model:
-    """A program in one frame, with its bounds as rows, and every row of size 1."""
+    """A program in one scaling, with its bounds as rows, and every row of size 1."""
 
-    def __init__(self, program: Program, frame: Frame) -> None:
+    def __init__(self, program: Program, scaling: Scaling) -> None:
         fixed = program.lower == program.upper  # these are in no row, but need an interior
-        frame = frame._replace(origin=np.where(fixed, program.lower, frame.origin))
-        self.program, self.frame = program, frame
+        scaling = scaling._replace(origin=np.where(fixed, program.lower, scaling.origin))
+        self.program, self.scaling = program, scaling
         row, column, values = program.entries
-        values, sides = values * (frame.units * ~fixed)[column], frame.sides(program)
+        values, sides = values * (scaling.units * ~fixed)[column], scaling.sides(program)
         sizes = np.abs(sides)
         np.maximum.at(sizes, row, np.abs(values))
         self._balance = program.cones.balance(np.where(sizes > 0, sizes, 1.0))
         row, column, values = self._balance.entries(row, column, values)
 
-        lower, upper = frame.bounds(program)
+        lower, upper = scaling.bounds(program)
         ends = np.where(np.append(fixed, fixed), 1.0, np.append(upper, -lower))
         given = (ends < np.inf).nonzero()[0]
         factors, count = 1 / np.maximum(np.abs(ends[given]), 1.0), len(fixed)
@@ -67,7 +67,7 @@ class Model:
         self, costs: Array, seconds: float, tolerance: float = TOLERANCE, quick: bool = False
     ) -> Attempt:
         """With `quick`, Clarabel does not refine its linear solves: faster, and less exact."""
-        frame, (scaled, size) = self.frame, self.frame.costs(self.program, costs)
+        scaling, (scaled, size) = self.scaling, self.scaling.costs(self.program, costs)
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.time_limit = False, seconds
         settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = tolerance
@@ -78,20 +78,20 @@ class Model:
         except BaseException as error:
             if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
                 raise
-            return Attempt("failed", frame)
+            return Attempt("failed", scaling)
         status = _MEANINGS.get(str(solution.status), "failed")
         z, y = np.array(solution.x), np.array(solution.z[: len(self.program.sides)])
         if status in ("unbounded", "out of time") or not np.abs(np.append(z, y)).max() < DIVERGED:
-            return Attempt(status, frame)
+            return Attempt(status, scaling)
         y = size * self._balance.multipliers(y)
         if status == "infeasible":
-            return Attempt(status, frame, y=y)
-        x = frame.origin + frame.units * z * (self.program.lower < self.program.upper)
-        terms = max(size, float(np.abs(costs) @ np.abs(x - frame.origin)))
+            return Attempt(status, scaling, y=y)
+        x = scaling.origin + scaling.units * z * (self.program.lower < self.program.upper)
+        terms = max(size, float(np.abs(costs) @ np.abs(x - scaling.origin)))
         slack = max(CLAIMED_ERROR, 10 * tolerance) * terms
         slack += EPSILON * float(np.abs(y) @ self.program.slacks(x)[1])
         claim = float(costs @ x) + slack if status == "solved" else math.inf
-        return Attempt(status, frame, x, y, claim)
+        return Attempt(status, scaling, x, y, claim)
 
 
 def _by_columns(row: Any, column: Any, values: Array, shape: tuple[int, int]) -> Any:

@@ -32,7 +32,7 @@ class Cone(ABC):
     size: int
 
     @abstractmethod
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         """Change multipliers, in place and as little as is easy, into planes."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class RotatedSecondOrder(Cone):
     sum and difference keep it, and can be scaled apart.
     """
 
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         y[:, :2] = np.maximum(y[:, :2], 0.0)
         needed, rows = (y[:, 2:] ** 2).sum(axis=1) / 4 * INSIDE, np.arange(len(y))
         larger = y[:, :2].argmax(axis=1)
@@ -96,7 +96,7 @@ class RotatedSecondOrder(Cone):
 class Exponential(Cone):
     """``v * exp(u / v) <= w`` with v > 0, and its closure, for s = (u, v, w)."""
 
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         a, b, c = np.maximum(-y[:, 0], 0.0), y[:, 1], np.maximum(y[:, 2], 0.0)
         c = np.where(a > 0, np.maximum(c, TINY), c)
         logs = np.log(np.maximum(a, TINY)) - np.log(np.maximum(c, TINY))
@@ -128,7 +128,7 @@ class Power(Cone):
 
     powers: tuple[float, ...]
 
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         y[:, :-1] = np.maximum(y[:, :-1], 0.0)
         most = np.prod((y[:, :-1] / self.powers) ** self.powers, axis=1) / INSIDE**self.size
         y[:, -1] = y[:, -1].clip(-most, most)
@@ -174,7 +174,7 @@ class Semidefinite(Cone):
         matrices[:, i, j] = matrices[:, j, i] = s / weights / roots[:, i] / roots[:, j]
         return matrices, roots
 
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         diagonal = self._places[0] == self._places[1]
         matrices, roots = self._balanced(y, np.maximum(np.abs(y), TINY))
         least = np.linalg.eigvalsh(matrices)[:, :1] - (INSIDE - 1) * self.order
@@ -212,10 +212,10 @@ class Cones:
             starts.setdefault(cone, []).append(start)
         self._stacks = [(c, np.add.outer(s, np.arange(c.size))) for c, s in starts.items()]
 
-    def admissible(self, y: Array) -> Array:
+    def dual_feasible(self, y: Array) -> Array:
         planes = np.empty(self.size)
         for cone, places in self._stacks:
-            planes[places] = cone.admissible(y[places])
+            planes[places] = cone.dual_feasible(y[places])
         return planes
 
     def misses(self, slacks: Array, terms: Array) -> Array:

@@ -13,7 +13,7 @@ from fracopt.sets.clarabel import Model
 from fracopt.sets.cones import TINY
 from fracopt.sets.engine import Attempt, Engine, Judged
 from fracopt.sets.program import Program
-from fracopt.sets.scaling import ORDINARY, Frame, around, by_data, by_ranges, power_of_two
+from fracopt.sets.scaling import ORDINARY, Scaling, around, by_data, by_ranges, power_of_two
 
 #: Each missing end of a range costs one solve. None is sought if their number times the entries
 #: of the matrix is above this, which is a few seconds' work, or this many seconds past the limit.
@@ -30,9 +30,9 @@ class ConicEngine(Engine):
     solver, noise, clean, accuracy = "Clarabel", 1e-8, 1e-11, 1e-9
     same_value = 0.0
 
-    def __init__(self, program: Program, frame: Frame | None = None) -> None:
-        super().__init__(program, frame)
-        self._model = Model(program, self.frame)
+    def __init__(self, program: Program, scaling: Scaling | None = None) -> None:
+        super().__init__(program, scaling)
+        self._model = Model(program, self.scaling)
         self._centre: Judged | None = None
         self._explored, self._may_explore = False, False
 
@@ -52,11 +52,11 @@ class ConicEngine(Engine):
 
     def proven(self, costs: Array, attempt: Attempt) -> float:
         """Return the bound that an attempt's multipliers prove; -inf if they show no point."""
-        program, (origin, units) = self.program, attempt.frame
+        program, (origin, units) = self.program, attempt.scaling
         if attempt.y is None:
             return math.inf
         x, costs = (origin, 0 * costs) if attempt.x is None else (attempt.x, costs)
-        y, slacks = program.admissible(attempt.y), program.slacks(x)
+        y, slacks = program.dual_feasible(attempt.y), program.slacks(x)
         gap = program.gap(costs, y, x, units, slacks)
         bound = float(costs @ x) + gap.measured + gap.rounding
         if bound == math.inf:
@@ -83,24 +83,24 @@ class ConicEngine(Engine):
             last = Model(self.program, by_data(self.program)).solve(costs, self.seconds_left())
             yield last
         if last.x is None or last.status == "failed":
-            frame = by_ranges(self.program, self.frame)
-            last = Model(self.program, frame).solve(costs, self.seconds_left())
+            scaling = by_ranges(self.program, self.scaling)
+            last = Model(self.program, scaling).solve(costs, self.seconds_left())
             yield last
         for _ in range(2):
             if last.x is None:
                 return
-            frame = around(last.x, last.frame)
-            change = frame.units / last.frame.units
+            scaling = around(last.x, last.scaling)
+            change = scaling.units / last.scaling.units
             if last.status == "solved" and change.min() >= 1 / 4 and change.max() <= ORDINARY:
                 return
-            last = Model(self.program, frame).solve(costs, self.seconds_left())
+            last = Model(self.program, scaling).solve(costs, self.seconds_left())
             yield last
 
     def _keep(self, attempt: Attempt) -> None:
-        """A frame that suits one answer may not suit the next, so the set's own is kept."""
+        """A scaling that suits one answer may not suit the next, so the set's own is kept."""
 
-    def _judged(self, x: Array, frame: Frame) -> Judged:
-        point = super()._judged(x, frame)
+    def _judged(self, x: Array, scaling: Scaling) -> Judged:
+        point = super()._judged(x, scaling)
         if point.miss <= self.clean or self._centre is None:
             return point
         x = self._on_equalities(point) if self.program.n_equal else x
@@ -116,7 +116,7 @@ class ConicEngine(Engine):
         if program.n_equal**2 * len(x) > MAX_PROJECTION:
             return x
         room = np.minimum(
-            np.minimum(x - program.lower, program.upper - x), np.abs(x) + self.frame.units
+            np.minimum(x - program.lower, program.upper - x), np.abs(x) + self.scaling.units
         )
         rows = dense(program.matrix[equal]) * room
         sizes = np.maximum(np.abs(rows).max(axis=1), TINY)
@@ -131,7 +131,7 @@ class ConicEngine(Engine):
             return
         if 0 < np.isinf(self.program.ranges).sum() * self.program.matrix.size <= MAX_RANGE_WORK:
             self._prove_ranges(inside)
-            self._use(by_ranges(self.program, self.frame))
+            self._use(by_ranges(self.program, self.scaling))
         centre = self._model.solve(0 * inside, self.seconds_left()).x
         if centre is not None and (inner := self._measure(centre)).miss <= self.clean:
             self._centre = inner
@@ -140,14 +140,14 @@ class ConicEngine(Engine):
     def _find_centre(self) -> None:
         self._may_explore = False
         self._zoom_in()
-        self._centre = self._measure(super().maximize(0 * self.frame.units, prove=False).point)
-        self._use(by_ranges(self.program, self.frame))
+        self._centre = self._measure(super().maximize(0 * self.scaling.units, prove=False).point)
+        self._use(by_ranges(self.program, self.scaling))
 
     def _zoom_in(self) -> None:
         """Move the origin into a set that is small and far away, such as a ball about a target."""
         program = self.program
         for _ in range(MAX_ZOOMS):
-            x = self._model.solve(0 * self.frame.units, self.seconds_left()).x
+            x = self._model.solve(0 * self.scaling.units, self.seconds_left()).x
             if x is None:
                 return
             slacks, terms = program.slacks(x)
@@ -155,25 +155,27 @@ class ConicEngine(Engine):
             row, column, values = program.cones.balance(sizes).entries(*program.entries)
             steepest, curved = np.zeros(len(x)), row >= program.n_linear
             np.maximum.at(steepest, column[curved], np.abs(values[curved]))
-            far = steepest * np.abs(x - self.frame.origin) > ORDINARY
-            far &= steepest * self.frame.units > ORDINARY
+            far = steepest * np.abs(x - self.scaling.origin) > ORDINARY
+            far &= steepest * self.scaling.units > ORDINARY
             if not far.any():
                 return
-            units = np.where(far, power_of_two(1 / np.maximum(steepest, TINY)), self.frame.units)
-            self.frame = Frame(np.where(far, x, self.frame.origin), units)
-            self._model = Model(program, self.frame)
+            units = np.where(far, power_of_two(1 / np.maximum(steepest, TINY)), self.scaling.units)
+            self.scaling = Scaling(np.where(far, x, self.scaling.origin), units)
+            self._model = Model(program, self.scaling)
 
-    def _use(self, frame: Frame) -> None:
+    def _use(self, scaling: Scaling) -> None:
         # A loose range says nothing of where the answers are.
-        origin = np.where(frame.origin == 0, self.frame.origin, frame.origin)
-        self.frame = Frame(origin, np.minimum(frame.units, 2**10 * self.frame.units))
-        self._model = Model(self.program, self.frame)
+        origin = np.where(scaling.origin == 0, self.scaling.origin, scaling.origin)
+        self.scaling = Scaling(origin, np.minimum(scaling.units, 2**10 * self.scaling.units))
+        self._model = Model(self.program, self.scaling)
 
     def _is_sound(self, attempt: Attempt) -> bool:
-        """Whether a solve ended well, at a point of the size that its frame expects."""
+        """Whether a solve ended well, at a point of the size that its scaling expects."""
         if attempt.status != "solved" or attempt.x is None:
             return attempt.status == "unbounded"
-        return bool((abs(attempt.x - attempt.frame.origin) <= ORDINARY * attempt.frame.units).all())
+        return bool(
+            (abs(attempt.x - attempt.scaling.origin) <= ORDINARY * attempt.scaling.units).all()
+        )
 
     def _prove_ranges(self, inside: Array) -> None:
         """Guess a box from the solver's answers, and prove that the set does not reach its sides.
@@ -189,7 +191,7 @@ class ConicEngine(Engine):
                 return
             attempt = next(filter(self._is_sound, self._attempts(costs)), None)
             if attempt is not None and attempt.x is not None:
-                room = abs(attempt.x[j] - inside[j]) + self.noise * self.frame.units[j]
+                room = abs(attempt.x[j] - inside[j]) + self.noise * self.scaling.units[j]
                 box[end, j], attempts[end, j] = inside[j] + signs[end] * 2 * room, (costs, attempt)
         proven, point = box.copy(), self._measure(inside)
         while attempts:
@@ -208,18 +210,18 @@ class ConicEngine(Engine):
     ) -> OracleAnswer:
         statuses = {attempt.status for attempt in seen}
         low, high = self.program.ranges
-        endless = np.flatnonzero(np.isinf(np.where(costs > 0, high, low)) & (costs != 0))
+        unbounded = np.flatnonzero(np.isinf(np.where(costs > 0, high, low)) & (costs != 0))
         solved = [attempt for attempt in seen if attempt.status == "solved"]
         claims = [attempt.claim for attempt in solved if self._is_sound(attempt)]
         # Each rescaling lets Clarabel run further, and each time it reports success.
         values = [float(costs @ attempt.x) for attempt in solved if attempt.x is not None]
         runaway = len(solved) > 2 and not claims and values[-1] > solved[-2].claim
-        if endless.size and (runaway or ("unbounded" in statuses and not solved)):
+        if unbounded.size and (runaway or ("unbounded" in statuses and not solved)):
             # Along a parabola, a variable grows without limit and yet there is no ray.
             super().maximize(0 * costs, prove=False)
             raise UnboundedSetError(
                 f"The set is unbounded, by the word of Clarabel. Add a bound on "
-                f"{self.program.name_column(int(endless[0]))}."
+                f"{self.program.name_column(int(unbounded[0]))}."
             )
         if bound == math.inf and claims and best is not None and self._is_point(best):
             name = self.program.name_column(self._worst)

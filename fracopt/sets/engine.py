@@ -17,7 +17,7 @@ from fracopt.core.arrays import EPSILON, Array, padded, stack_rows
 from fracopt.core.errors import EmptySetError, LimitReached, UnboundedSetError
 from fracopt.core.oracle import CLOCK, OracleAnswer
 from fracopt.sets.program import FEASIBILITY, Program
-from fracopt.sets.scaling import Frame, by_data
+from fracopt.sets.scaling import Scaling, by_data
 
 #: Seconds that one solve gets even when the time is up, so that a small one is never cut short.
 LEAST_SECONDS = 0.05
@@ -27,7 +27,7 @@ class Attempt(NamedTuple):
     """What a solver claims, in the program's own coordinates. None of it is trusted."""
 
     status: Literal["solved", "infeasible", "unbounded", "failed", "out of time"]
-    frame: Frame
+    scaling: Scaling
     x: Array | None = None
     y: Array | None = None  # the rows' multipliers; if infeasible, a ray of them
     claim: float = math.inf  # the solver's own bound
@@ -49,7 +49,7 @@ class Engine(ABC):
     accuracy: float  # the same for a gap, as a share of the objective's terms
     same_value = 32 * EPSILON  # a gap below this share of them is the rounding of a vertex's value
 
-    def __init__(self, program: Program, frame: Frame | None = None) -> None:
+    def __init__(self, program: Program, scaling: Scaling | None = None) -> None:
         crossed = ~(program.lower <= program.upper) | np.isposinf(program.lower)
         if (crossed := crossed | np.isneginf(program.upper)).any():
             name = program.name_column(int(crossed.argmax()))
@@ -60,7 +60,7 @@ class Engine(ABC):
                 name = program.name_column(int(crossed.argmax()))
                 raise EmptySetError(f"The set is empty: its constraints leave no value for {name}.")
             program.ranges[:] = program.lower, program.upper  # it is a point, up to rounding
-        self.program, self.frame = program, frame or by_data(program)
+        self.program, self.scaling = program, scaling or by_data(program)
         self._known: Judged | None = None  # the last point returned
         self._worst = 0  # the variable that was charged most in the last bound
         self._lock = threading.RLock()
@@ -83,7 +83,7 @@ class Engine(ABC):
                     self._check_unbounded(costs)
                 if attempt.x is None:
                     continue
-                point = self._judged(attempt.x, attempt.frame)
+                point = self._judged(attempt.x, attempt.scaling)
                 best = (
                     point if best is None else min(best, point, key=lambda p: self._rank(p, costs))
                 )
@@ -102,7 +102,7 @@ class Engine(ABC):
 
     def inside(self, x: Array) -> Array | None:
         """Return a point of the set at, or right next to, another solver's x, if there is one."""
-        point = self._judged(x, self.frame)
+        point = self._judged(x, self.scaling)
         return point.x if self._is_point(point) else None
 
     def seconds_left(self, *, for_a_point: bool = False) -> float:
@@ -113,7 +113,7 @@ class Engine(ABC):
 
     def _keep(self, attempt: Attempt) -> None:
         """Learn from the attempt that succeeded."""
-        self.frame = attempt.frame
+        self.scaling = attempt.scaling
 
     def _is_point(self, point: Judged | None) -> bool:
         return point is not None and point.miss <= FEASIBILITY
@@ -127,22 +127,22 @@ class Engine(ABC):
         slacks = program.slacks(x)
         return Judged(x, float(program.misses(*slacks).max(initial=0.0)), slacks)
 
-    def _judged(self, x: Array, frame: Frame) -> Judged:
+    def _judged(self, x: Array, scaling: Scaling) -> Judged:
         """Measure a point. Noise that stands for 0 breaks a row of such entries by all it has."""
         point = self._measure(x)
         if point.miss <= self.clean:
             return point
-        tidy = self._measure(np.where(np.abs(x) <= self.noise * frame.units, 0.0, x))
+        tidy = self._measure(np.where(np.abs(x) <= self.noise * scaling.units, 0.0, x))
         return tidy if tidy.miss < point.miss else point
 
     def _bound(
         self, costs: Array, attempt: Attempt, point: Judged, ranges: Array | None = None
     ) -> tuple[float, float]:
         """Return a proven bound, and the gap below which a further solve is not worth its time."""
-        program, (origin, units) = self.program, attempt.frame
+        program, (origin, units) = self.program, attempt.scaling
         if attempt.y is None:
             return math.inf, 0.0
-        y = program.admissible(attempt.y)
+        y = program.dual_feasible(attempt.y)
         gap = program.gap(costs, y, point.x, units, point.slacks, ranges)
         enough = self.accuracy * float(np.abs(costs) @ np.abs(point.x - origin))
         enough += gap.rounding * program.rounding / EPSILON
@@ -151,7 +151,9 @@ class Engine(ABC):
             gap = program.gap(costs, y, point.x, units, point.slacks, ranges)
         if gap.measured > enough:
             pulls = np.abs(y) * (program.magnitudes @ units)
-            y = program.admissible(np.where(pulls <= self.noise * pulls.max(initial=0.0), 0.0, y))
+            y = program.dual_feasible(
+                np.where(pulls <= self.noise * pulls.max(initial=0.0), 0.0, y)
+            )
             gap = min(
                 gap, program.gap(costs, y, point.x, units, point.slacks, ranges), key=lambda g: g[0]
             )
@@ -160,7 +162,7 @@ class Engine(ABC):
 
     def _answer(self, costs: Array, point: Judged, bound: float, **notes: str) -> OracleAnswer:
         self._known, value = point, float(costs @ point.x)
-        terms = np.abs(costs) @ np.abs(point.x - self.frame.origin)
+        terms = np.abs(costs) @ np.abs(point.x - self.scaling.origin)
         exact = bound - value <= self.same_value * terms
         return OracleAnswer(point.x, None, value if exact else bound, **notes)
 
@@ -188,7 +190,10 @@ class Engine(ABC):
         """Raise if a ray of multipliers proves that even the value 0 of zero costs is too much."""
         if attempt.y is None or self._known is not None:
             return
-        anywhere, zero = self._measure(attempt.frame.origin), np.zeros(len(attempt.frame.origin))
+        anywhere, zero = (
+            self._measure(attempt.scaling.origin),
+            np.zeros(len(attempt.scaling.origin)),
+        )
         if self._bound(zero, attempt, anywhere)[0] < 0:
             raise EmptySetError("The set is empty: its constraints contradict each other.")
 
@@ -204,7 +209,7 @@ class Engine(ABC):
 
     def ray(self, costs: Array) -> Array | None:
         """Return a direction in which the set has no end and the costs rise, if one is found."""
-        program, units = self.program, self.frame.units
+        program, units = self.program, self.scaling.units
         lower, upper = np.isinf(program.ranges) * np.array([-units, units])
         if not ((costs * lower > 0) | (costs * upper > 0)).any():
             return None

@@ -21,7 +21,7 @@ from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import Attempt, Engine, Judged
 from fracopt.sets.linear import LinearEngine
 from fracopt.sets.program import Program
-from fracopt.sets.scaling import Frame, unit_rows
+from fracopt.sets.scaling import Scaling, unit_rows
 
 #: The tightest feasibility and integrality tolerance at which HiGHS and SCIP stay reliable.
 TOLERANCE = 1e-9
@@ -83,11 +83,11 @@ class IntegerEngine(Engine):
         super().__init__(program)
         assert program.integer is not None
         self.solver, self._whole = "SCIP" if program.cones.size else "HiGHS", program.integer
-        origin, units = self.frame
-        self.frame = Frame(
+        origin, units = self.scaling
+        self.scaling = Scaling(
             np.where(self._whole, np.round(origin), origin), np.where(self._whole, 1, units)
         )
-        matrix, sides = self.frame.rows(program)
+        matrix, sides = self.scaling.rows(program)
         factors = unit_rows(matrix)
         row, _, values = entries(scale_rows(matrix, factors))
         least = np.ones(len(sides))
@@ -105,25 +105,25 @@ class IntegerEngine(Engine):
         return super().maximize(costs, prove=True)
 
     def _attempts(self, costs: Array) -> Iterator[Attempt]:
-        program, frame = self.program, self.frame
-        scaled, size = frame.costs(program, costs)
+        program, scaling = self.program, self.scaling
+        scaled, size = scaling.costs(program, costs)
         raised = min(1 / np.abs(scaled[scaled != 0]).min(initial=1.0), LARGEST)
         solve = self._by_scip if program.cones.size else self._by_highs
         status, z, claim = solve(raised * scaled)
         if z is None:
-            yield Attempt(status, frame)
+            yield Attempt(status, scaling)
             return
-        x = frame.origin + frame.units * z
+        x = scaling.origin + scaling.units * z
         x, claim = (
             np.where(self._whole, np.round(x), x),
-            float(costs @ frame.origin) + claim * size / raised,
+            float(costs @ scaling.origin) + claim * size / raised,
         )
-        yield Attempt("solved", frame, x, claim=claim)
+        yield Attempt("solved", scaling, x, claim=claim)
         # Rounding has broken a row. The other variables may be able to make up for it.
         lower, upper = (np.where(self._whole, x, end) for end in (program.lower, program.upper))
         try:
             rest = engine_for(replace(program, lower=lower, upper=upper, integer=None))
-            yield Attempt("solved", frame, rest.maximize(costs, prove=False).point, claim=claim)
+            yield Attempt("solved", scaling, rest.maximize(costs, prove=False).point, claim=claim)
         except EmptySetError:
             return
 
@@ -148,7 +148,7 @@ class IntegerEngine(Engine):
     def _by_highs(self, costs: Array) -> tuple[Any, Array | None, float]:
         matrix, sides = self._rows
         least = np.where(np.arange(len(sides)) < self.program.n_equal, sides, -np.inf)
-        model = highs.linear_program(matrix, least, sides, *self.frame.bounds(self.program))
+        model = highs.linear_program(matrix, least, sides, *self.scaling.bounds(self.program))
         whole = np.flatnonzero(self._whole).astype(np.int32)
         highs.checked(model.changeColsIntegrality(len(whole), whole, np.ones(len(whole), np.uint8)))
         gaps = {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": TOLERANCE}
@@ -179,7 +179,7 @@ class IntegerEngine(Engine):
 
         model = scip.Model()
         model.hideOutput()
-        ends = zip(*self.frame.bounds(program), self._whole, costs, strict=True)
+        ends = zip(*self.scaling.bounds(program), self._whole, costs, strict=True)
         z = [model.addVar("", "I" if whole else "C", low, high, c) for low, high, whole, c in ends]
         slacks = [scip.Expr() + side for side in sides]
         for i, j, value in zip(*entries(matrix), strict=True):

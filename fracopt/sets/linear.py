@@ -11,7 +11,7 @@ from fracopt.sets import highs
 from fracopt.sets.charnes_cooper import best_basis
 from fracopt.sets.engine import Attempt, Engine
 from fracopt.sets.program import FEASIBILITY, Program
-from fracopt.sets.scaling import Frame, around, by_ranges, unit_rows
+from fracopt.sets.scaling import Scaling, around, by_ranges, unit_rows
 
 #: The largest cost. Gains a thousand times below HiGHS's tolerance then still count.
 COST_SIZE = 1e3
@@ -34,8 +34,8 @@ def is_large(program: Program) -> bool:
 class LinearEngine(Engine):
     solver, noise, accuracy = "HiGHS", 1e-12, 1e-12
 
-    def __init__(self, program: Program, frame: Frame | None = None) -> None:
-        super().__init__(program, frame)
+    def __init__(self, program: Program, scaling: Scaling | None = None) -> None:
+        super().__init__(program, scaling)
         self.large = is_large(program)
         # No large solve is exact to the last bits, and a second one is dear.
         self.clean = FEASIBILITY / 10 if self.large else program.rounding
@@ -46,28 +46,28 @@ class LinearEngine(Engine):
         last = self._warm(costs)
         yield last
         basis = highs.with_slack_columns(self._model) if self.large and last.x is not None else None
-        frames = [self.frame, by_ranges(self.program, self.frame)]
+        scalings = [self.scaling, by_ranges(self.program, self.scaling)]
         for number in range(3):
             if number == 2:
                 if last.x is None:
                     return
-                frames.append(around(last.x, last.frame))
-            for attempt in self._refinements(costs, frames[number], basis):
+                scalings.append(around(last.x, last.scaling))
+            for attempt in self._refinements(costs, scalings[number], basis):
                 last = last if attempt.x is None else attempt
                 yield attempt
 
     def _keep(self, attempt: Attempt) -> None:
-        if attempt.frame is not self.frame:
-            self.frame, self._model = attempt.frame, None
+        if attempt.scaling is not self.scaling:
+            self.scaling, self._model = attempt.scaling, None
 
     def lead(self, numerator: Affine, denominator: Affine) -> Array | None:
         """Return a direction that leads to the ratio's best vertex, and start from there next."""
-        program, frame, both = self.program, self.frame, Affine.stack([numerator, denominator])
-        ratio = np.column_stack([dense(both.matrix) * frame.units, both(frame.origin)])
+        program, scaling, both = self.program, self.scaling, Affine.stack([numerator, denominator])
+        ratio = np.column_stack([dense(both.matrix) * scaling.units, both(scaling.origin)])
         ratio *= -1 if denominator.enclose(program.ranges)[1, 0] <= 0 else 1
         with self._lock:
             matrix, sides = self._build()
-            bounds = np.array(frame.bounds(program))
+            bounds = np.array(scaling.bounds(program))
             found = best_basis(matrix, sides, program.n_equal, bounds, ratio, self.seconds_left())
             if found is None:
                 self._model = None
@@ -75,23 +75,23 @@ class LinearEngine(Engine):
             self._model.setBasis(found[1])
             self._solved = None
         top, bottom = ratio @ np.append(found[0], 1.0)
-        return np.asarray((ratio[0, :-1] - top / bottom * ratio[1, :-1]) / frame.units)
+        return np.asarray((ratio[0, :-1] - top / bottom * ratio[1, :-1]) / scaling.units)
 
     def _build(self) -> tuple[Matrix, Array]:
         """Make a new model, and return its rows."""
-        program, (matrix, sides) = self.program, self.frame.rows(self.program)
+        program, (matrix, sides) = self.program, self.scaling.rows(self.program)
         self._factors = unit_rows(matrix)
         matrix, sides = scale_rows(matrix, self._factors), sides * self._factors
         least = np.where(np.arange(len(sides)) < program.n_equal, sides, -np.inf)
-        self._model = highs.linear_program(matrix, least, sides, *self.frame.bounds(program))
+        self._model = highs.linear_program(matrix, least, sides, *self.scaling.bounds(program))
         self._model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         return matrix, sides
 
     def _warm(self, costs: Array) -> Attempt:
-        program, frame, cold = self.program, self.frame, self._model is None
+        program, scaling, cold = self.program, self.scaling, self._model is None
         if cold:
             self._build()
-        model, (scaled, size) = self._model, frame.costs(program, costs)
+        model, (scaled, size) = self._model, scaling.costs(program, costs)
         highs.set_costs(model, COST_SIZE * scaled)
         highs.limit_time(model, self.seconds_left())
         if self.large:
@@ -101,12 +101,12 @@ class LinearEngine(Engine):
         else:
             status = highs.solve(model)
         if status != highs.OPTIMAL:
-            return self._failure(model, status, frame, self._factors)
+            return self._failure(model, status, scaling, self._factors)
         solution = model.getSolution()
-        x = frame.origin + frame.units * solution.col_value
-        return Attempt("solved", frame, x, self._factors * (size / COST_SIZE) * solution.row_dual)
+        x = scaling.origin + scaling.units * solution.col_value
+        return Attempt("solved", scaling, x, self._factors * (size / COST_SIZE) * solution.row_dual)
 
-    def _refinements(self, costs: Array, frame: Frame, basis: Any) -> Iterator[Attempt]:
+    def _refinements(self, costs: Array, scaling: Scaling, basis: Any) -> Iterator[Attempt]:
         """Solve for the correction to x and y, with what is still wrong magnified to unit size.
 
         Residuals come from the program's own data, so even an entry that HiGHS drops counts. Each
@@ -114,13 +114,13 @@ class LinearEngine(Engine):
         """
         from scipy import sparse
 
-        program, units = self.program, frame.units
-        matrix, _ = frame.rows(program)
+        program, units = self.program, scaling.units
+        matrix, _ = scaling.rows(program)
         factors, (m, n) = unit_rows(matrix), matrix.shape
         equal, movable = np.arange(m) < program.n_equal, program.lower < program.upper
         both = sparse.hstack([sparse.csr_array(scale_rows(matrix, factors)), sparse.eye_array(m)])
         model = highs.linear_program(both, *np.zeros((2, m)), *np.zeros((2, n + m)))
-        x, y, zoom, gain = frame.origin, np.zeros(m), 1.0, frame.costs(program, costs)[1]
+        x, y, zoom, gain = scaling.origin, np.zeros(m), 1.0, scaling.costs(program, costs)[1]
         for step in range(MAX_REFINEMENTS + 1):
             slacks, terms = program.slacks(x)
             slacks[np.abs(slacks) <= program.rounding / 2 * terms] = 0.0
@@ -147,22 +147,22 @@ class LinearEngine(Engine):
             else:
                 status = highs.solve(model)
             if status != highs.OPTIMAL:
-                yield self._failure(model, status, frame, factors)
+                yield self._failure(model, status, scaling, factors)
                 return
             solution = model.getSolution()
             x = self._moved(x, zoom * units * solution.col_value[:n]).clip(
                 program.lower, program.upper
             )
-            y = program.admissible(self._moved(y, gain * factors * solution.row_dual))
-            yield Attempt("solved", frame, x, y)
+            y = program.dual_feasible(self._moved(y, gain * factors * solution.row_dual))
+            yield Attempt("solved", scaling, x, y)
 
     def _moved(self, start: Array, step: Array) -> Array:
         """Add a step. Where it cancels the start, what is left is noise."""
         end = start + step
         return np.where(np.abs(end) <= self.program.rounding * np.abs(start), 0.0, end)
 
-    def _failure(self, model: Any, status: Any, frame: Frame, factors: Array) -> Attempt:
+    def _failure(self, model: Any, status: Any, scaling: Scaling, factors: Array) -> Attempt:
         claim = highs.meaning(status)
         if claim != "infeasible":
-            return Attempt(claim, frame)
-        return Attempt(claim, frame, y=-factors * highs.dual_ray(model))
+            return Attempt(claim, scaling)
+        return Attempt(claim, scaling, y=-factors * highs.dual_ray(model))

@@ -153,12 +153,12 @@ class Program:
         beyond = outside / np.maximum(np.abs(x), outside + np.finfo(float).tiny)
         return float(max(self.misses(*self.slacks(x)).max(initial=0.0), beyond.max()))
 
-    def admissible(self, multipliers: Array) -> Array:
+    def dual_feasible(self, multipliers: Array) -> Array:
         """Return multipliers near the given ones whose product with any allowed slack is >= 0."""
         y = np.maximum(multipliers, 0.0)
         y[: self.n_equal] = multipliers[: self.n_equal]
         if self.cones.size:
-            y[self.n_linear :] = self.cones.admissible(multipliers[self.n_linear :])
+            y[self.n_linear :] = self.cones.dual_feasible(multipliers[self.n_linear :])
         return y
 
     def gap(
@@ -170,7 +170,7 @@ class Program:
         slacks: tuple[Array, Array],
         ranges: Array | None = None,
     ) -> Gap:
-        """Bound ``costs @ (z - x)`` over all points z, from any admissible multipliers y.
+        """Bound ``costs @ (z - x)`` over all points z, from any dual feasible multipliers y.
 
         It equals ``y @ slack(x) - y @ slack(z) + r @ (z - x)``, with the reduced costs
         ``r = costs - y @ matrix``. The second term is never positive, and the third is charged

@@ -18,7 +18,7 @@ ORDINARY = 1e3
 ROUNDS = 20
 
 
-class Frame(NamedTuple):
+class Scaling(NamedTuple):
     """The coordinates z of ``x = origin + units * z``. Units are powers of two, and so exact."""
 
     origin: Array
@@ -55,16 +55,16 @@ def power_of_two(sizes: Array) -> Array:
     return np.asarray(np.exp2(np.rint(np.log2(sizes))))
 
 
-def by_data(program: Program) -> Frame:
+def by_data(program: Program) -> Scaling:
     """Return the units that make all entries and sides most alike, within the proven ranges."""
     origin, widths = _extent(program)
     ones = np.ones(len(origin))
-    matrix, sides = Frame(origin, ones).rows(program)
+    matrix, sides = Scaling(origin, ones).rows(program)
     row, column, values = entries(matrix)
     given = np.flatnonzero(sides)
     logs = np.log2(np.abs(np.concatenate([values, sides[given], widths[widths < np.inf]])))
     if np.abs(logs).max(initial=0.0) <= np.log2(ORDINARY):
-        return Frame(origin, ones)
+        return Scaling(origin, ones)
     # The sides are one more column, whose unit must come out as 1.
     row, column = np.append(row, given), np.append(column, np.full(len(given), len(ones)))
     logs, units = logs[: len(row)], np.zeros(len(ones) + 1)
@@ -77,19 +77,19 @@ def by_data(program: Program) -> Frame:
     if not len(given) and (bounded & in_rows).any():  # a cone has only its bounds for a size
         units[-1] = np.median((units[:-1] - np.log2(widths))[bounded & in_rows])
     guess = np.where(in_rows, np.exp2(units[:-1] - units[-1]), np.where(bounded, widths, 1.0))
-    return Frame(origin, power_of_two(np.minimum(guess, widths)))
+    return Scaling(origin, power_of_two(np.minimum(guess, widths)))
 
 
-def by_ranges(program: Program, otherwise: Frame) -> Frame:
-    """Return the frame in which each proven range has a width near 1."""
+def by_ranges(program: Program, otherwise: Scaling) -> Scaling:
+    """Return the scaling in which each proven range has a width near 1."""
     origin, widths = _extent(program)
-    return Frame(origin, power_of_two(np.where(widths < np.inf, widths, otherwise.units)))
+    return Scaling(origin, power_of_two(np.where(widths < np.inf, widths, otherwise.units)))
 
 
-def around(x: Array, frame: Frame) -> Frame:
+def around(x: Array, scaling: Scaling) -> Scaling:
     """Return units of the size of a point's entries, or far smaller ones where an entry is 0."""
-    sizes = np.maximum(np.abs(x - frame.origin), frame.units / ORDINARY)
-    return Frame(frame.origin, power_of_two(sizes))
+    sizes = np.maximum(np.abs(x - scaling.origin), scaling.units / ORDINARY)
+    return Scaling(scaling.origin, power_of_two(sizes))
 
 
 def _extent(program: Program) -> tuple[Array, Array]:

@@ -22,32 +22,32 @@ class _Table:
 #: The solver for each kind of problem. `maximize`, `tune` and `Metric.check` all go by it.
 SOLVERS = _Table(
     {
-        "linear": "frank_wolfe:ONE_CALL",
-        "one ratio": "dinkelbach:DINKELBACH",
-        "minimum of ratios": "maximin:MAXIMIN",
-        "sum of ratios": "alternating:LOCAL_SUM",
-        "concave": "frank_wolfe:FRANK_WOLFE",
-        "general": "frank_wolfe:FRANK_WOLFE",
-        "constrained": "nonlinear:CONSTRAINED",
-        "convex program": "lifted.levels:CONVEX",
-        "one lifted ratio": "lifted.levels:LIFTED_DINKELBACH",
-        "minimum of lifted ratios": "lifted.levels:LIFTED_MAXIMIN",
-        "sum of lifted ratios": "lifted.sums:LIFTED_SUM",
+        "linear": "oracle.frank_wolfe:ONE_CALL",
+        "one ratio": "oracle.dinkelbach:DINKELBACH",
+        "minimum of ratios": "oracle.maximin:MAXIMIN",
+        "sum of ratios": "oracle.alternating:LOCAL_SUM",
+        "concave": "oracle.frank_wolfe:FRANK_WOLFE",
+        "general": "oracle.frank_wolfe:FRANK_WOLFE",
+        "constrained": "oracle.nonlinear:CONSTRAINED",
+        "convex program": "conic.levels:CONVEX",
+        "one lifted ratio": "conic.levels:LIFTED_DINKELBACH",
+        "minimum of lifted ratios": "conic.levels:LIFTED_MAXIMIN",
+        "sum of lifted ratios": "conic.sums:LIFTED_SUM",
         "lifted ratios in integers": "integer.solver:LIFTED_INTEGER",
     }
 )
 #: What takes a solver's place under ``certify=True``, where its own bound proves nothing.
 PROVERS = _Table(
     {
-        "sum of ratios": "branch_and_bound:BRANCH_AND_BOUND",
-        "sum of lifted ratios": "lifted.sums:LIFTED_GLOBAL",
+        "sum of ratios": "tree:BRANCH_AND_BOUND",
+        "sum of lifted ratios": "conic.sums:LIFTED_GLOBAL",
     }
 )
 
 
 def solve(search: Search) -> Result[Mixture]:
     """Run the solver for the search's kind of problem, on what the linear constraints leave."""
-    from fracopt.solvers.restricted.solver import constrained
+    from fracopt.solvers.oracle.restricted.solver import constrained
 
     problem, solver = search.problem, SOLVERS[search.problem.kind]
     if search.certify:

@@ -27,8 +27,8 @@ from fracopt.core.oracle import Clock, Oracle, capabilities
 from fracopt.core.problem import Problem, Sense, as_objective
 from fracopt.core.progress import progress_bar
 from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
-from fracopt.solvers.pool import CONTRADICTION, Pool
-from fracopt.solvers.scrutiny import broken_constraint, evaluation_noise, ill_scaled_ratio
+from fracopt.solvers.oracle.pool import CONTRADICTION, Pool
+from fracopt.solvers.oracle.scrutiny import broken_constraint, evaluation_noise, ill_scaled_ratio
 
 logger = logging.getLogger("fracopt")
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import fracopt as fo
-from fracopt.solvers.branch_and_bound import boxes
+from fracopt.solvers.tree import boxes
 from tests import scip
 
 TOL = 1e-6

@@ -21,12 +21,12 @@ from fracopt.core.result import Result
 from fracopt.metrics.bound import BoundMetric
 from fracopt.metrics.metric import MetricLike, as_metric, bind
 from fracopt.metrics.space import Cells
-from fracopt.solvers.alternating import alternate, benson_form
-from fracopt.solvers.denominators import positive_denominators
-from fracopt.solvers.frank_wolfe import ascend
-from fracopt.solvers.multistart import multistart
+from fracopt.solvers.oracle.alternating import alternate, benson_form
+from fracopt.solvers.oracle.denominators import positive_denominators
+from fracopt.solvers.oracle.frank_wolfe import ascend
+from fracopt.solvers.oracle.multistart import multistart
+from fracopt.solvers.oracle.steps import STEPS, Variant
 from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Search, Solver, StopReason
-from fracopt.solvers.steps import STEPS, Variant
 
 N_RANDOM_STARTS = 3
 #: An expected confusion matrix has no sampling error, so it is smoothed like this many rows.

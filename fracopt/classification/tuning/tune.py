@@ -31,8 +31,8 @@ from fracopt.core.constraints import Constraint
 from fracopt.metrics.labels import brief, check_same_length, class_array
 from fracopt.metrics.metric import MetricLike, bind
 from fracopt.metrics.space import Cells
+from fracopt.solvers.oracle.steps import finite_slopes
 from fracopt.solvers.search import check_time_limit
-from fracopt.solvers.steps import finite_slopes
 
 logger = logging.getLogger("fracopt")
 

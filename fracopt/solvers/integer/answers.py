@@ -12,8 +12,8 @@ from fracopt.core.objective import Composite
 from fracopt.core.problem import RATIOS, kind_of
 from fracopt.core.result import Status
 from fracopt.sets.program import FEASIBILITY
+from fracopt.solvers.oracle.steps import finite_slopes
 from fracopt.solvers.search import NOTHING_FEASIBLE, Search, Solver, StopReason
-from fracopt.solvers.steps import finite_slopes
 
 #: Questions per start, each about a random tilt of the gradient at a good point.
 TRIES = 10

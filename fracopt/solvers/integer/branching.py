@@ -7,7 +7,8 @@ import numpy as np
 
 from fracopt.core.arrays import Array
 from fracopt.core.errors import Unprovable
-from fracopt.solvers.branch_and_bound.interface import (
+from fracopt.solvers.integer.rounding import FEW, Rounding, fractions, log_count, split
+from fracopt.solvers.tree.interface import (
     EMPTY,
     Enough,
     Incumbent,
@@ -15,7 +16,6 @@ from fracopt.solvers.branch_and_bound.interface import (
     Restrictable,
     Solution,
 )
-from fracopt.solvers.integer.rounding import FEW, Rounding, fractions, log_count, split
 
 #: A variable is split, and no ratio, once the ratios' errors are below this share of the gap.
 RATIOS_FIRST = 0.8
@@ -38,8 +38,8 @@ class Branching(Relaxation):
     def __init__(self, inner: Restrictable, rounding: Rounding, budget: float) -> None:
         self.inner, self.rounding, self.search = inner, rounding, rounding.search
         self.incumbent = Incumbent(self.search, inner.incumbent.scale)
-        self.root, self.noise = np.hstack([inner.root, rounding.slices.ranges]), inner.noise
-        self._own, self._whole = inner.root.shape[1], rounding.slices.whole
+        self.root, self.noise = np.hstack([inner.root, rounding.subproblems.ranges]), inner.noise
+        self._own, self._whole = inner.root.shape[1], rounding.subproblems.whole
         self._last_call, self._count = self.search.n_direct_calls + budget, 0
 
     def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
@@ -81,7 +81,7 @@ class Branching(Relaxation):
         gap = solution.bound - self.incumbent.value
         share = RATIOS_FIRST if fractions(solution.place.values).any() else NEGLIGIBLE
         # No split of a ratio gets rid of 0/0, and a few splits of variables may end the box.
-        nearly_few = self.rounding.slices.value_at and log_count(ends) <= FEW + len(errors)
+        nearly_few = self.rounding.subproblems.value_at and log_count(ends) <= FEW + len(errors)
         if free and (nearly_few or own[0, len(errors) + errors.argmax()] <= 0):
             return np.append(0 * errors, gap)
         due = free and errors.sum() < share * gap

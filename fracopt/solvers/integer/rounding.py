@@ -9,7 +9,7 @@ import numpy as np
 from fracopt.core.arrays import Array
 from fracopt.core.errors import EmptySetError
 from fracopt.sets.integer import IntegerEngine
-from fracopt.solvers.integer.slices import AffineSlices, Slices
+from fracopt.solvers.integer.subproblems import AffineSubproblems, Subproblems
 from fracopt.solvers.integer.swaps import Swaps
 
 #: A solver's value this near to an integer stands for it.
@@ -35,23 +35,25 @@ def fractions(values: Array) -> Array:
 class Rounding:
     """Offers each point that it finds to the search."""
 
-    def __init__(self, slices: Slices) -> None:
-        self.slices, self.search = slices, slices.search
+    def __init__(self, subproblems: Subproblems) -> None:
+        self.subproblems, self.search = subproblems, subproblems.search
         self._tried: dict[bytes, float] = {}  # the value of each assignment of the integers
-        small = math.prod(slices.program.matrix.shape) <= MAX_SWAP_ENTRIES
-        suits = isinstance(slices, AffineSlices) and slices.is_pure and small
-        self.swaps = Swaps(self.search.objective, slices.program, slices.ranges) if suits else None
+        small = math.prod(subproblems.program.matrix.shape) <= MAX_SWAP_ENTRIES
+        suits = isinstance(subproblems, AffineSubproblems) and subproblems.is_pure and small
+        self.swaps = (
+            Swaps(self.search.objective, subproblems.program, subproblems.ranges) if suits else None
+        )
 
     def first_points(self, start: Array | None) -> None:
         """Find a point, or raise `EmptySetError`, and then better ones."""
-        slices, search = self.slices, self.search
+        subproblems, search = self.subproblems, self.search
         if start is not None and not fractions(start).any():
             self.complete(start)
-        if (slices.ranges[0] > slices.ranges[1]).any():
+        if (subproblems.ranges[0] > subproblems.ranges[1]).any():
             raise _no_point("")
-        relaxed = slices.best_within(slices.ranges, math.ceil(search.n_starts / 4))
+        relaxed = subproblems.best_within(subproblems.ranges, math.ceil(search.n_starts / 4))
         if relaxed is not None:
-            self.round(relaxed[slices.whole], slices.ranges)
+            self.round(relaxed[subproblems.whole], subproblems.ranges)
         if search.value == -math.inf:
             self._any_point()
         for _ in range(search.n_starts if self.swaps else 0):
@@ -62,8 +64,8 @@ class Rounding:
         """Fix the integers at these values, rounded; solve for the rest; return the value."""
         whole = np.round(values) + 0.0
         if (key := whole.tobytes()) not in self._tried:
-            z = self.slices.best_within(np.array([whole, whole]))
-            self._tried[key] = -math.inf if z is None else self.slices.offer(z)
+            z = self.subproblems.best_within(np.array([whole, whole]))
+            self._tried[key] = -math.inf if z is None else self.subproblems.offer(z)
         return self._tried[key]
 
     def round(self, values: Array, ends: Array) -> None:
@@ -73,11 +75,11 @@ class Rounding:
 
     def exhaust(self, ends: Array) -> bool:
         """Try every point within these ends if they are few, and say whether that was done."""
-        slices = self.slices
-        if slices.is_point(ends):
+        subproblems = self.subproblems
+        if subproblems.is_point(ends):
             self.complete(ends[0])
             return True
-        if slices.value_at is None or log_count(ends) > FEW:
+        if subproblems.value_at is None or log_count(ends) > FEW:
             return False
         sides = [np.arange(low, high + 1) for low, high in ends.T]
         self._best_of(np.array(list(itertools.product(*sides))), self.search.value)
@@ -85,15 +87,15 @@ class Rounding:
 
     def _best_of(self, assignments: Array, floor: float) -> Array | None:
         """Return the best feasible assignment whose value is above the floor."""
-        assert self.slices.value_at is not None
-        values = np.array([self.slices.value_at(each) for each in assignments])
+        assert self.subproblems.value_at is not None
+        values = np.array([self.subproblems.value_at(each) for each in assignments])
         better = assignments[np.argsort(-values)[: (values > floor).sum()]]
         return next((each for each in better if self.complete(each) > -math.inf), None)
 
     def _climb(self, values: Array | None) -> None:
         """Make the moves of `Swaps`, for an objective that is known only by its values."""
-        (low, high), count = self.slices.ranges, len(self.slices.whole)
-        for _ in range(count if self.slices.value_at else 0):
+        (low, high), count = self.subproblems.ranges, len(self.subproblems.whole)
+        for _ in range(count if self.subproblems.value_at else 0):
             if values is None or self.search.out_of_time:
                 return
             ups, downs = (
@@ -107,7 +109,7 @@ class Rounding:
 
     def shake(self) -> None:
         """Take a few random steps from the best point, and search from there."""
-        search, ranges = self.search, self.slices.ranges
+        search, ranges = self.search, self.subproblems.ranges
         assert search.weights is not None
         x, count = search.pool.point(search.weights), search.rng.integers(1, SHAKE // 2 + 1)
         for step, room in (1, x < ranges[1]), (-1, x > ranges[0]):
@@ -116,7 +118,7 @@ class Rounding:
 
     def _swapped(self, x: Array) -> float:
         assert self.swaps is not None
-        return self.complete(self.swaps.improved(x.clip(*self.slices.ranges)))
+        return self.complete(self.swaps.improved(x.clip(*self.subproblems.ranges)))
 
     def _dive(self, values: Array | None, ends: Array, limit: float) -> None:
         """Round one variable at a time and solve again, backing up where no point is left."""
@@ -124,9 +126,9 @@ class Rounding:
         while pending and (limit := limit - 1) >= 0 and not self.search.out_of_time:
             values, ends = pending.pop()
             if values is None:
-                if (z := self.slices.best_within(ends)) is None:
+                if (z := self.subproblems.best_within(ends)) is None:
                     continue
-                values = z[self.slices.whole]
+                values = z[self.subproblems.whole]
             away = fractions(values)
             if not away.any() and self.complete(values) > -math.inf:
                 self._climb(np.round(values))
@@ -137,20 +139,20 @@ class Rounding:
                 pending += [(None, half) for half in split(ends, index, values[index])]
 
     def _any_point(self) -> None:
-        slices = self.slices
-        if not slices.program.cones.size:
-            whole = np.isin(np.arange(len(slices.program.lower)), slices.whole)
+        subproblems = self.subproblems
+        if not subproblems.program.cones.size:
+            whole = np.isin(np.arange(len(subproblems.program.lower)), subproblems.whole)
             try:
                 z = (
-                    IntegerEngine(replace(slices.program, integer=whole))
+                    IntegerEngine(replace(subproblems.program, integer=whole))
                     .maximize(np.zeros(len(whole)))
                     .point
                 )
             except EmptySetError:
                 raise _no_point(", by the word of HiGHS") from None
-            self.round(z[whole], slices.ranges)
+            self.round(z[whole], subproblems.ranges)
         if self.search.value == -math.inf:
-            self._dive(None, slices.ranges, math.inf)
+            self._dive(None, subproblems.ranges, math.inf)
         if self.search.value == -math.inf:
             raise _no_point(" at which the objective is defined" * bool(self._tried))
 

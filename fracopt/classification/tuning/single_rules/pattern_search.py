@@ -15,7 +15,7 @@ from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.smoothing import with_denominator_floor
 from fracopt.core.arrays import Array
 from fracopt.core.ratios import quotient
-from fracopt.solvers.steps import finite_slopes
+from fracopt.solvers.oracle.steps import finite_slopes
 
 #: Moves multiply a class's gain by exp(step). The step halves whenever a round fails. The widest
 #: suits overconfident models, and the narrowest moves hardly a row.

@@ -1,0 +1,106 @@
+"""The cone program that relaxes a sum of lifted ratios on one box.
+
+A box has a column for each r, and then for each t. As for affine ratios, McCormick's two planes
+stand in for ``r t <= s``. In a logarithm's ``r <= log(s) - log(t)``, a secant stands in for log(t).
+"""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.core.errors import EmptySetError
+from fracopt.core.ratios import ratio_ends
+from fracopt.sets.conic import ConicEngine
+from fracopt.solvers.conic.homogeneous import highest_ratio
+from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W
+from fracopt.solvers.conic.problem import Best
+
+#: An end is moved outward by this share of itself, for the rounding in deriving it.
+OUTWARD = 1e-14
+
+
+class Envelopes:
+    """Each program has units of its own, which fit its box."""
+
+    def __init__(self, best: Best) -> None:
+        self.best, self.lift = best, best.lift
+        self.joint = joint = Joint(best.lift)
+        n, d = self.lift.ends.swapaxes(0, 1)
+        self.ratios = ratio_ends(n, d)  # lower and upper ends, on the whole set
+        for index in np.flatnonzero((self.ratios[1] == np.inf) & ~self.lift.plain).tolist():
+            self.ratios[1, index] = highest_ratio(self.lift, index)
+        self.root = np.hstack([self._as_r(self.ratios + joint.offsets), d])
+        self.bounds = np.array([joint.base.lower, joint.base.upper])  # a tree may narrow these
+        self._s = n + joint.offsets * np.where(joint.offsets > 0, d, 0.0)
+        self._known = joint.base.ranges
+
+    def quotients(self, r: Array) -> Array:
+        """Return the values of s / t for which these r stand."""
+        return np.exp(r, where=self.joint.logs, out=r.copy())
+
+    def engine(self, box: Array, least: float | None = None) -> ConicEngine | None:
+        """Return the program of a box's points that reach `least`, or None if plainly none does."""
+        joint, (r, t) = self.joint, np.hsplit(box, 2)
+        with np.errstate(all="ignore"):
+            self._propagate(r, t)
+            if (box[0] > box[1]).any():
+                return None
+            rows, products = self._ties(r, t), self.quotients(r) * t
+        if least is not None:
+            rows.append(np.append(joint.costs, joint.offset - least)[None])
+        (lower, upper), known = self.bounds.copy(), self._known.copy()
+        ends = np.sort(r * joint.r_signs, axis=0)
+        np.maximum.at(lower, joint.r_columns, ends[0])
+        np.minimum.at(upper, joint.r_columns, ends[1])
+        s = np.array([np.fmax(self._s[0], products[0]), np.fmin(self._s[1], products[1])])
+        known[:, joint.w_columns] = self._as_r(s)[:, joint.logs] + [[-1.0], [1.0]]
+        program = replace(joint.tied(rows), lower=lower, upper=upper, known=known)
+        sizes = np.where(np.isfinite(r), np.abs(r), self.lift.usual_ratios).max(axis=0)
+        highest = np.where(np.isfinite(t[1]), t[1], np.maximum(t[0], self.best.point.d))
+        try:
+            return ConicEngine(program, joint.scaling(sizes, highest, sizes))
+        except EmptySetError:
+            return None
+
+    def explore(self, least: float | None) -> None:
+        """Prove the ranges that no row implies, for all points that reach `least`."""
+        base, narrowed = self.joint.base, self.bounds
+        self.bounds = np.array([base.lower, base.upper])
+        engine, self.bounds = self.engine(self.root.copy(), least), narrowed
+        if engine is not None:
+            with contextlib.suppress(ValueError):  # Clarabel fails, and the ranges stay unproven
+                engine.explore()
+                self._known = engine.program.ranges
+
+    def _as_r(self, quotients: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.where(self.joint.logs, np.log(np.maximum(quotients, 0.0)), quotients)
+
+    def _propagate(self, r: Array, t: Array) -> None:
+        """Shrink each r and t, in place, to what the other and the numerator's range allow."""
+        low, high = ends = self._as_r(ratio_ends(self._s, t))
+        blur = OUTWARD * np.nan_to_num(abs(ends) + self.joint.logs, posinf=0)
+        r[:] = np.fmax(r[0], low - blur[0]), np.fmin(r[1], high + blur[1])
+        least = self.quotients(r)[0]
+        t[1] = np.fmin(t[1], np.where(least > 0, self._s[1] / least * (1 + OUTWARD), np.inf))
+        t[0] = np.fmax(t[0], np.where(least < 0, self._s[1] / least * (1 - OUTWARD), 0.0))
+
+    def _ties(self, r: Array, t: Array) -> list[Array]:
+        """Return the rows that keep each r near s / t, and each t in its range."""
+        rows, plain, logs = self.joint.rows, self.lift.plain, self.joint.logs
+        ties = [
+            rows(~plain & ~logs & np.isfinite(a * b), (S, 1.0), (T, -a), (R, -b), (ONE, a * b))
+            for a, b in zip(r, t, strict=True)
+        ]
+        ties.append(rows(plain, (S, 1 / t[0]), (R, -1.0)))
+        ties.append(rows(~plain & (t[0] > 0), (T, 1.0), (ONE, -t[0])))
+        ties.append(rows(~plain & (t[1] < np.inf), (T, -1.0), (ONE, t[1])))
+        if logs.any():
+            width = t[1] - t[0]
+            slope = np.nan_to_num(np.where(width > 0, np.log1p(width / t[0]) / width, 1 / t[0]))
+            level = slope * t[0] - np.log(t[0])
+            ties.append(rows(logs & (t[0] > 0), (W, 1.0), (R, -1.0), (T, -slope), (ONE, level)))
+            ties.append(rows(logs & (r[0] > -np.inf), (S, 1.0), (T, -np.exp(r[0]))))
+        return ties

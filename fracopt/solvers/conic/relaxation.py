@@ -1,0 +1,178 @@
+"""How the tree bounds, tightens and splits a box of lifted ratios. `envelopes` has the programs."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.sets.conic import ConicEngine
+from fracopt.sets.engine import Attempt
+from fracopt.solvers.conic.envelopes import OUTWARD, Envelopes
+from fracopt.solvers.conic.incumbent import ConicIncumbent
+from fracopt.solvers.conic.joint import R, S, T
+from fracopt.solvers.conic.problem import Best
+from fracopt.solvers.tree.boxes import NARROWEST, RATIO_PREFERENCE
+from fracopt.solvers.tree.interface import EMPTY, Enough, Restrictable, Solution
+from fracopt.solvers.tree.tightening import WORTHWHILE
+
+#: Clarabel is asked for this share of the gap that is left, within these limits.
+SHARE, LOOSEST, TIGHTEST = 1e-3, 1e-4, 1e-11
+#: A bound is sought with more care if it lies this share of the gap above the program's value.
+SLOPPY = 0.25
+#: A term's sides are not tightened if its error is below this share of the largest.
+NEGLIGIBLE = 0.3
+#: Ranges are proven for the points this far below the best scaled value, which have an interior.
+MARGIN = 0.1
+#: A side with no end is split at this many times its other end, or its usual size.
+OPEN_SPLIT = 4.0
+
+BY_WORD = "if Clarabel's optima are right, as the set has no proven range"
+
+
+class Place(NamedTuple):
+    sides: Array  # the program's r and t
+    errors: Array  # by how much each r raises the scaled objective above that of s / t
+
+
+class ConicRelaxation(Restrictable):
+    incumbent: ConicIncumbent
+    noise = math.inf  # a gap that no term's error explains is never cured by a smaller box
+
+    def __init__(self, best: Best) -> None:
+        self.best, self.lift, self.search = best, best.lift, best.search
+        self.envelopes, self.count = Envelopes(best), len(best.lift)
+        self.joint, self.root = self.envelopes.joint, self.envelopes.root
+        with np.errstate(all="ignore"):
+            highest = self.lift.outer.at(self.envelopes.ratios[1])
+        if math.isfinite(highest):
+            self.search.update_bound(highest + OUTWARD * abs(highest) + self.lift.noise(best.point))
+        self.incumbent = ConicIncumbent(best)
+        self.negative = np.zeros(self.count)  # the least numerators at points that seemed better
+        self._fixed = self.lift.s.magnitudes() == 0  # such a numerator makes r a function of t
+        self._first_widths: Array | None = None
+        self._explored, self._gap = False, 1.0  # the gap is that of the last box
+
+    def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
+        joint, incumbent, scale = self.joint, self.incumbent, self.incumbent.scale
+        incumbent.head_start(now=False)
+        if (engine := self.envelopes.engine(box)) is None:
+            return EMPTY
+        bound = math.inf
+        for careful in (False, True):
+            attempt, proven = self._solve(engine, joint.costs, careful)
+            bound = min(bound, scale.scaled(proven + joint.offset))
+            if bound == -math.inf:
+                return EMPTY
+            if attempt.x is not None:
+                value = scale.scaled(float(joint.costs @ attempt.x) + joint.offset)
+                sharp = 0 <= bound - value <= SLOPPY * (value - incumbent.cutoff)
+                if sharp or bound <= incumbent.cutoff:
+                    break
+        if attempt.x is None:
+            return None
+        if bound == math.inf and not self._explored:
+            self._explored, least = True, scale.unscaled(incumbent.value - MARGIN)
+            self.envelopes.explore(least if least > -math.inf else None)
+            return self.relax(box, basis, enough)
+        if bound == math.inf and attempt.claim < math.inf:
+            bound, self.search.base.condition = scale.scaled(attempt.claim + joint.offset), BY_WORD
+        self._z, self._gap = attempt.x[: joint.own], abs(bound - incumbent.value)
+        at = joint.quantities(attempt.x)
+        errors = self._errors_at(at) / scale.unit
+        if value - errors.sum() > incumbent.value:
+            self.negative = np.minimum(self.negative, at[S] * (self.lift.t_side > 0))
+            if self.lift.whole is None:
+                self.best.offer(self.lift.point(self._z))
+        return Solution(value, bound, Place(np.append(at[R], at[T]), errors), -math.inf)
+
+    def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
+        p, joint, (place, errors) = self.count, self.joint, solution.place
+        seen, least = place[None], self.incumbent.scale.unscaled(cutoff)
+        for term in np.argsort(-errors)[: (errors > NEGLIGIBLE * errors.max()).sum()]:
+            engine, only_t = None, joint.logs[term] or self._fixed[term]
+            for quantity, side in [(R, term), (T, p + term)][int(only_t) :]:
+                for end, sign in (0, -1.0), (1, 1.0):
+                    room, width = np.abs(seen[:, side] - box[end, side]).min(), np.ptp(box[:, side])
+                    if room <= WORTHWHILE * width < np.inf:
+                        continue
+                    if (engine := engine or self.envelopes.engine(box, least)) is None:
+                        return False
+                    row = sign * joint.maps[quantity, term]
+                    attempt, bound = self._solve(engine, row[:-1], careful=False)
+                    if bound + row[-1] < sign * box[1 - end, side]:
+                        return False
+                    box[end, side] = sign * min(bound + row[-1], sign * box[end, side])
+                    if attempt.x is not None:
+                        seen = np.vstack([seen, joint.quantities(attempt.x)[[R, T]].ravel()])
+        return True
+
+    def errors(self, box: Array, solution: Solution | None) -> Array:
+        if solution is not None and solution.place is not None:
+            return np.asarray(solution.place.errors)
+        return np.asarray(self._widths(box).sum(axis=0))
+
+    def halves(self, box: Array, term: int, solution: Solution | None) -> list[Array]:
+        widths = self._widths(box)
+        if self._first_widths is None:
+            self._first_widths = np.maximum(widths, NARROWEST)
+        of_r, of_t = widths[:, term] / self._first_widths[:, term]
+        only_t = self._fixed[term] or (self.joint.logs[term] and box[0, self.count + term] > 0)
+        by_t = only_t or (of_t > RATIO_PREFERENCE * of_r and np.isfinite(box[:, term]).all())
+        if widths[int(by_t), term] <= NARROWEST:
+            return []
+        side = term + self.count * by_t
+        low, high = box[:, side]
+        usual = self._usual()[side]
+        if low < 0 < high and (self.lift.t_side[term] or high - low == np.inf):
+            middle = 0.0
+        elif high - low == np.inf:
+            middle = OPEN_SPLIT * (max(low, usual) if high == np.inf else min(high, -usual))
+        elif low * high > 0:
+            middle = math.copysign(math.sqrt(low * high), low)
+        else:
+            middle = (low + high) / 2
+        left, right = box.copy(), box.copy()
+        left[1, side] = right[0, side] = middle
+        return [left, right]
+
+    def restrict(self, columns: Any, ends: Array) -> None:
+        self.envelopes.bounds[:, columns] = ends
+
+    def last_point(self) -> Array:
+        return self._z
+
+    def stated_box(self, box: Array) -> Array:
+        ratios = self.envelopes.quotients(box[:, : self.count]) - self.joint.offsets
+        return np.sort(ratios * self.lift.signs, axis=0).T
+
+    def _errors_at(self, at: Array) -> Array:
+        """Return what the objective loses if one r alone falls to the s / t of its point."""
+        outer = self.lift.outer.at
+        with np.errstate(all="ignore"):
+            both = [self.envelopes.quotients(at[R]), at[S] / np.maximum(at[T], 0)]
+            claimed, real = np.maximum(both - self.joint.offsets, self.envelopes.ratios[0])
+            each = np.where(np.eye(self.count), np.minimum(claimed, real), claimed)
+            losses = outer(claimed) - np.array([outer(ratios) for ratios in each])
+        return np.where(np.isfinite(losses), losses, self.incumbent.scale.unit) * ~self.lift.plain
+
+    def _usual(self) -> Array:
+        """Return a size for each r and t."""
+        point = self.best.point
+        return np.append(np.where(self.joint.logs, 1.0, self.lift.usual_ratios), point.d)
+
+    def _widths(self, box: Array) -> Array:
+        """Return each side's relative width, which also shrinks toward 0 and infinity."""
+        usual = self._usual()
+        with np.errstate(all="ignore"):
+            floor = np.where((box[0] > 0) & (np.arange(len(usual)) >= self.count), 0.0, usual)
+            widths = (box[1] - box[0]) / np.maximum(np.abs(box).max(axis=0), floor)
+            widths = np.where(box[1] == np.inf, np.minimum(usual / np.abs(box[0]), 1), widths)
+        return np.asarray(np.nan_to_num(widths, nan=1.0).reshape(2, -1) * ~self.lift.plain)
+
+    def _solve(self, engine: ConicEngine, costs: Array, careful: bool) -> tuple[Attempt, float]:
+        self.search.check_time()
+        self.search.n_direct_calls += 1
+        tolerance = TIGHTEST if careful else min(max(SHARE * self._gap, TIGHTEST), LOOSEST)
+        attempt = engine.once(costs, tolerance, quick=not careful)
+        return attempt, engine.proven(costs, attempt)

@@ -1,0 +1,1 @@
+"""Methods that know the set only through its linear-maximization oracle."""

@@ -1,0 +1,176 @@
+"""Linear constraints, as a smaller set with an oracle of its own. Every solver then works on it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array
+from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import OracleAnswer
+from fracopt.core.problem import is_linear
+from fracopt.sets.polytope import Polytope
+from fracopt.sets.program import FEASIBILITY
+from fracopt.solvers.oracle.columns import ROUNDED, best_mixture, generate_column
+from fracopt.solvers.oracle.denominators import positive_denominators
+from fracopt.solvers.oracle.pool import Pool
+from fracopt.solvers.oracle.restricted.master import Master
+from fracopt.solvers.oracle.scrutiny import relative_misses
+from fracopt.solvers.search import (
+    NOTHING_FEASIBLE,
+    PROVEN_INFEASIBLE,
+    ROUNDING,
+    Search,
+    Solver,
+    StopReason,
+)
+
+#: One linear maximization is exact to this share of the direction's spread over the atoms. A
+#: heuristic's own error is far larger than its share.
+PRECISION, HEURISTIC_PRECISION = 1e-9, 1e-5
+#: Rounds of column generation per question. A few dozen are usual.
+MAX_ROUNDS = 1000
+
+
+class Restricted:
+    """The points of `base`'s set at which ``rows(x) >= 0``. Witnesses are weights on `base`."""
+
+    def __init__(
+        self, base: Pool, rows: Affine, inside: Array, check_time: Callable[[], None]
+    ) -> None:
+        self.base, self.rows, self.inside, self.check_time = base, rows, inside, check_time
+        self.heuristic, self.master = base.heuristic, Master(base, rows)
+
+    def maximize(self, direction: Array) -> OracleAnswer:
+        base, bound = self.base, math.inf
+        flat, precision = direction.ravel(), HEURISTIC_PRECISION if base.heuristic else PRECISION
+        for _ in range(MAX_ROUNDS):
+            known, (value, multipliers) = len(base), self.master.solve(flat)
+            priced, constant = (
+                flat + self.rows.direction(multipliers),
+                multipliers @ self.rows.offset,
+            )
+            atom, proven = base.maximize(priced)
+            bound = min(bound, proven + float(constant))
+            promise = priced @ base.points[atom] + constant - value
+            if atom < known or promise <= precision * np.ptp(base.points @ flat):
+                break
+            self.check_time()
+        best = self.master.mixture()
+        weights = _mended(base, self.rows, best, base.points @ flat)
+        if weights is None:
+            weights, self.base.caveat = self.inside, "a constraint is ill-scaled"
+        point = base.point(weights).reshape(direction.shape)
+        return OracleAnswer(point, weights, bound, caveat=base.caveat)
+
+
+class RestrictedPool(Pool):
+    """A pool over `Restricted`, which reports mixtures of the original oracle's atoms."""
+
+    def __init__(self, oracle: Restricted) -> None:
+        super().__init__(oracle, oracle.base.shape)
+        self.base = oracle.base
+
+    def mixture(self, weights: Array) -> Mixture:
+        used = np.flatnonzero(weights)
+        inner = np.array([self.base.padded(self.witnesses[index]) for index in used])
+        return self.base.mixture(weights[used] @ inner)
+
+    def adopt(self, mixture: Mixture) -> Array:
+        weights = self.base.adopt(mixture)
+        return self.atom(self.add(self.base.point(weights), weights))
+
+    def bounds(self, directions: Array) -> Array:
+        # Each answer takes many calls of the oracle, and a heuristic's would prove nothing.
+        return np.full(len(directions), math.inf) if self.heuristic else super().bounds(directions)
+
+    def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
+        accepted = super()._accept(direction, answer)
+        self.heuristic = self.base.heuristic
+        return accepted
+
+    def _checked(self, direction: Array, bound: float) -> float:
+        # `base` checks the oracle. Here a known point can beat the bound only because it misses
+        # the constraints by their tolerance, which may be worth much where the set is thin.
+        return max(bound, float((self.points @ direction).max()))
+
+
+def constrained(solver: Solver) -> Solver:
+    """Return a solver that checks the constraints, and runs on what the linear ones leave."""
+
+    def run(search: Search) -> StopReason:
+        conditions, rows = search.problem.conditions, []
+        search.closest = np.ones(1) if conditions else None
+        for index, condition in enumerate(conditions):
+            what = f"constraint {index}, ratio"
+            f, _ = positive_denominators(condition.quantity, search.base, what)
+            if is_linear(condition):
+                rows.append(f.slack_rows(condition.sign, condition.level))
+        failure = _restrict(search, Affine.stack(rows)) if rows else None
+        return failure or solver.run(search)
+
+    return solver._replace(run=run)
+
+
+def _restrict(search: Search, rows: Affine) -> StopReason | None:
+    """Confine the search to ``rows(x) >= 0``, or say why no such point was found."""
+    base = search.base
+    base.any_atom()
+    scaled = _unit_sized(rows, base.points)
+    weights, slack, _ = best_mixture(scaled(base.points), len(rows))
+    proven = False
+    for _ in range(MAX_ROUNDS):
+        if slack >= 0:
+            break
+        search.closest = weights
+        search.check_time()
+        scaled = _unit_sized(rows, base.points)
+        column = generate_column(base, scaled)
+        weights, slack = column.weights, column.value
+        proven |= column.bound < -FEASIBILITY
+        if not column.fresh or (
+            slack < -FEASIBILITY and column.lagrangian - slack <= FEASIBILITY / 10
+        ):
+            break
+    inside = None if slack < -FEASIBILITY else _mended(base, scaled, weights, np.zeros(len(base)))
+    if inside is None:
+        search.update_best(weights)
+        return PROVEN_INFEASIBLE if proven else NOTHING_FEASIBLE
+    weights = inside
+    reachable = scaled.shifted(np.maximum(-scaled(base.point(weights)), 0.0))
+    pool = RestrictedPool(Restricted(base, reachable, weights, search.check_time))
+    pool.add(base.point(weights), weights)
+    if (
+        search.start is not None
+        and relative_misses(reachable, base.point(search.start)).max() <= ROUNDED
+    ):
+        search.start = pool.atom(pool.add(base.point(search.start), search.start))
+    else:
+        search.start = None
+    search.pool, search.closest = pool, None
+    return None
+
+
+def _mended(base: Pool, rows: Affine, weights: Array, gains: Array) -> Array | None:
+    """Return a mixture that meets each row relative to its terms there, or None if there is none.
+
+    The programs over the atoms judge a row by its largest terms at any atom, which can be far more.
+    """
+    if relative_misses(rows, base.point(weights)).max() <= ROUNDED:
+        return weights
+    values = rows(base.points).T
+    values[np.abs(values) <= ROUNDING * rows.absolute()(np.abs(base.points)).T] = 0.0
+    try:
+        mixtures = Polytope(-values, np.zeros(len(rows)), np.ones((1, len(base))), 1.0, lower=0.0)
+        return mixtures.maximize(gains).point
+    except ValueError:
+        return weights if relative_misses(rows, base.point(weights)).max() <= FEASIBILITY else None
+
+
+def _unit_sized(rows: Affine, points: Array) -> Affine:
+    """Scale each row by the size of its terms, since its value can be small by cancellation."""
+    sizes = rows.absolute()(np.abs(points)).max(axis=0)
+    sizes = np.where(sizes > 0, sizes, rows.magnitudes())
+    return rows.scaled(1 / np.where(sizes > 0, sizes, 1.0))

@@ -1,0 +1,12 @@
+"""The global optimum of a sum of ratios, by branch and bound in the space of outcomes.
+
+`terms` scales the ratios and finds the first box, which `tree` splits and `tightening` shrinks.
+`relaxation` bounds the sum on one box, with the set given by its rows (`rows`) or by an oracle's
+answers (`columns`). `incumbent` looks after the best point, to which `head_start` adds the
+default solver's. `interface` states what the tree needs of these, which cone programs and integer
+variables supply in their own way.
+"""
+
+from fracopt.solvers.tree.solver import BRANCH_AND_BOUND, branch_and_bound
+
+__all__ = ["BRANCH_AND_BOUND", "branch_and_bound"]

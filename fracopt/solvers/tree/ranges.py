@@ -1,0 +1,106 @@
+"""Proven ranges of ratios and denominators, from an exact oracle.
+
+Affine maps are dense rows here, with their offset as the last entry.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from fracopt.core.arrays import Array
+from fracopt.core.errors import Unprovable
+from fracopt.core.ratios import ratio_bound
+from fracopt.solvers.search import ROUNDING, Search
+from fracopt.solvers.tree.head_start import adopt_local_solution
+
+#: Numbers that agree to this share are the same but for rounding.
+SAME = 1e-15
+#: A ratio's range is known well enough once its proven end is within this share of the range seen.
+ROUGH = 0.05
+#: Seconds for which a first finite bound is sought, even if the time is already up.
+GRACE = 1.0
+#: Directions per oracle batch, between two looks at the clock.
+BATCH = 16
+
+
+@contextmanager
+def overtime(search: Search) -> Iterator[None]:
+    """Let the oracle calls within run past the time limit, but by no more than `GRACE`."""
+    deadline, end = search.deadline, time.monotonic() + GRACE
+
+    def check(point: Array) -> None:
+        search.check_time()
+
+    search.pool.checks.append(check)
+    search.deadline = max(deadline, end)
+    try:
+        yield
+    finally:
+        search.deadline = deadline
+        search.pool.checks.remove(check)
+
+
+def evaluate(rows: Array, points: Array) -> Array:
+    """Return each map at each point."""
+    return points @ rows[:, :-1].T + rows[:, -1]
+
+
+def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
+    """Return a proven bound on each map. A constant one costs no oracle call."""
+    bounds = rows[:, -1].copy()
+    varying = np.flatnonzero(rows[:, :-1].any(axis=1))
+    size = BATCH if search.pool.oracle.maximize_each else 1
+    for start in range(0, len(varying), size):
+        if timed:
+            adopt_local_solution(search)
+            search.check_time()
+        batch = varying[start : start + size]
+        bounds[batch] += search.pool.bounds(rows[batch, :-1])
+        search.require_exact()
+    if np.isinf(bounds).any():
+        raise Unprovable("The set's own solver cannot bound the ratios.")
+    return bounds
+
+
+class RatioMaxima:
+    """Dinkelbach's method on several ratios ``a / b`` together, where ``b >= floors > 0``."""
+
+    def __init__(self, search: Search, a: Array, b: Array, floors: Array) -> None:
+        self.search, self.a, self.b, self.floors = search, a, b, floors
+        self.bounds = np.full(len(a), np.inf)  # proven
+        self._asked = np.full(len(a), -np.inf)
+
+    def seen(self) -> Array:
+        """Return each ratio at each atom."""
+        points = self.search.pool.points
+        return evaluate(self.a, points) / evaluate(self.b, points)
+
+    def rounding(self) -> float:
+        """Return how far rounding can move the sum of the ratios, each near its maximum."""
+        best = self.search.pool.points[self.seen().argmax(axis=0)]
+        points = np.column_stack([best, np.ones(len(best))])
+        a, b = self.a * points, self.b * points
+        tops, bottoms = np.abs(a.sum(axis=1)), b.sum(axis=1)
+        errors = np.abs(a).sum(axis=1) + tops / bottoms * np.abs(b).sum(axis=1)
+        return SAME * float((errors / bottoms).sum())
+
+    def step(self, target: float = -np.inf, *, timed: bool = True) -> bool:
+        """Improve the bounds that are still rough, and say if there were any.
+
+        Only that part of a ratio's range counts in which the ratios' sum can reach `target`.
+        """
+        ratios = self.seen()
+        levels = ratios.max(axis=0)
+        spans = np.minimum(levels - ratios.min(axis=0), max(levels.sum() - target, 0.0))
+        rough = self.bounds - levels > ROUGH * spans
+        pending = (rough & (levels - self._asked > ROUNDING * np.abs(levels))).nonzero()[0]
+        if not len(pending):
+            return False
+        levels = self._asked[pending] = levels[pending]
+        parametric = self.a[pending] - levels[:, None] * self.b[pending]
+        excess = linear_maxima(self.search, parametric, timed=timed)
+        proven = ratio_bound(levels, excess, self.floors[pending])
+        self.bounds[pending] = np.minimum(self.bounds[pending], proven)
+        return True

@@ -1,0 +1,167 @@
+"""Restate a sum of ratios as a sum of terms between 0 and 1, and find the box that holds them."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, dense
+from fracopt.core.checks import check_affordable
+from fracopt.core.errors import DenominatorError, Unprovable
+from fracopt.core.ratios import SumOfRatios
+from fracopt.solvers.oracle.denominators import positive_denominators
+from fracopt.solvers.oracle.frank_wolfe import polish
+from fracopt.solvers.search import Search
+from fracopt.solvers.tree.interface import Scale
+from fracopt.solvers.tree.ranges import (
+    SAME,
+    RatioMaxima,
+    evaluate,
+    linear_maxima,
+    overtime,
+)
+
+#: Dinkelbach's method converges superlinearly; only an oracle with loose bounds needs this limit.
+MAX_RANGE_STEPS = 30
+#: With this many terms a limit may strike before the first node, so a good point is sought early.
+MANY_TERMS = 12
+#: A term's unit is at least this share of its numerator's range, which limits the coefficients.
+LEAST_UNIT = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Terms(Scale):
+    """The objective as ``shift + unit * costs @ r``, where ``r = n(x) / d(x)``.
+
+    `root` has two rows, the lower and the upper ends, and a column for each r, then for each d.
+    """
+
+    outcomes: Affine  # dense: each n, then each d
+    costs: Array
+    root: Array  # holds every point that beats the first incumbent; each r lies in [0, 1]
+    term: NDArray[np.intp]  # of each stated ratio, or -1 if it has none to itself
+    slopes: Array  # a stated ratio is ``slope * r + intercept``
+    intercepts: Array
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    def stated_box(self, box: Array) -> Array:
+        """Return the range of each of the user's ratios in a box, one per row."""
+        ends = np.sort(box[:, self.term] * self.slopes + self.intercepts, axis=0).T
+        ends[self.term < 0] = -np.inf, np.inf
+        return ends
+
+
+def scaled_terms(search: Search) -> Terms:
+    """Check the denominators, find each ratio's range, and give the search its first bound."""
+    search.update_best(search.pool.atom(search.pool.any_atom()))
+    with overtime(search):
+        f, floors = _positive(search)
+        a, b, leaders, term = _merge(f, search.pool.points[0])
+        floors = floors[leaders]
+        high, rounding = _highest(search, a, b, floors)
+    ceilings = np.maximum(linear_maxima(search, b), floors)
+    low, spread = _lowest(search, a, b, floors, high)
+
+    # Scaling magnifies rounding. Without a margin it could push a nearly constant ratio out of its
+    # range, and the whole set would look infeasible.
+    points = search.pool.points
+    typical = np.abs(points).mean(axis=0)
+    blur = SAME * evaluate(np.abs(b), typical)
+    margin = SAME * evaluate(np.abs(a), typical) + np.abs(high) * blur
+    margin /= evaluate(b, points.mean(axis=0))
+    constant = np.maximum(high - low, spread) <= margin
+    low, high = np.where(constant, high, low - margin), high + margin
+    floors, ceilings = np.maximum(floors - blur, floors / 2), ceilings + blur
+
+    # Denominators are measured against their values at the best point, near which the work is.
+    assert search.weights is not None
+    middles, lifted = evaluate(b, search.pool.point(search.weights)), a - low[:, None] * b
+    least = LEAST_UNIT * np.abs(evaluate(lifted, points)).max(axis=0) / middles
+    units = np.where(constant, 0.0, np.maximum(high - low, least))
+    inverses = np.divide(1.0, units, out=np.zeros(len(a)), where=~constant)
+    rows = np.concatenate([lifted * (inverses / middles)[:, None], b / middles[:, None]])
+    root = np.array([[0 * low, floors / middles], [(high - low) * inverses, ceilings / middles]])
+    unit, weights = float(units.max()) or 1.0, np.where(term < 0, 1.0, f.weights)
+    return Terms(
+        outcomes=Affine(np.ascontiguousarray(rows[:, :-1]), rows[:, -1], f.shape),
+        costs=units / unit,
+        unit=unit,
+        shift=float(low.sum()),
+        size=float(np.maximum(np.abs(low), np.abs(high)).sum()),
+        rounding=rounding,
+        root=root.reshape(2, -1),
+        term=term,
+        slopes=units[term] / weights,
+        intercepts=low[term] / weights,
+    )
+
+
+def _positive(search: Search) -> tuple[SumOfRatios, Array]:
+    """Return the objective with positive denominators, and a positive floor under each."""
+    objective, pool = cast(SumOfRatios, search.objective), search.pool
+    check_affordable("The ratios", 4 * len(objective) * pool.points.shape[1], "Use fewer ratios.")
+    f, floors = positive_denominators(objective, pool)
+    search.require_exact()
+    if not floors.all():
+        raise (Unprovable if search.base.oracle.nearest else DenominatorError)(
+            f"The oracle's bounds cannot keep the denominator of ratio {floors.argmin()} away from "
+            "zero. Shrink the set, or make the oracle more exact."
+        )
+    return f, floors
+
+
+def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], NDArray[np.intp]]:
+    """Fold in the weights, and add up the ratios whose denominators are proportional.
+
+    Apart, ratios that cancel would leave a flat objective, which takes a great many boxes to prove.
+    Returns numerators and denominators with their offsets as a last column, the ratio whose
+    denominator each sum took, and each ratio's term, or -1 if it has none to itself.
+    """
+    a = np.column_stack([dense(f.numerators.matrix), f.numerators.offset]) * f.weights[:, None]
+    b = np.column_stack([dense(f.denominators.matrix), f.denominators.offset])
+    sizes = np.abs(b).max(axis=1)
+    shapes = b / sizes[:, None]
+    values = evaluate(shapes, point).tolist()
+    leaders: list[int] = []
+    term = np.full(len(f), -1)
+    for i in f.weights.nonzero()[0].tolist() or [0]:
+        # Comparing values first keeps this from being quadratic in whole rows.
+        alike = [j for j in leaders if abs(values[j] - values[i]) <= SAME**0.5 * values[i]]
+        same = [j for j in alike if (abs(shapes[j] - shapes[i]) <= SAME * abs(shapes[i])).all()]
+        if same:
+            a[same[0]] += a[i] * (sizes[same[0]] / sizes[i])
+            term[same[0]] = -1
+        else:
+            term[i] = len(leaders) if f.weights[i] else -1
+            leaders.append(i)
+    return a[leaders], b[leaders], leaders, term
+
+
+def _highest(search: Search, a: Array, b: Array, floors: Array) -> tuple[Array, float]:
+    """Return a bound on each ratio, and the rounding error. Their sum is the first bound."""
+    maxima, rounding = RatioMaxima(search, a, b, floors), 0.0
+    for step in range(MAX_RANGE_STEPS):
+        if not maxima.step(search.value, timed=step > 0):
+            break
+        search.update_best_atom()
+        rounding = maxima.rounding()
+        search.update_bound(float(maxima.bounds.sum()) + rounding)
+        if step == 0 and len(a) >= MANY_TERMS:
+            assert search.weights is not None
+            polish(search, search.weights)
+    return maxima.bounds, rounding
+
+
+def _lowest(search: Search, a: Array, b: Array, floors: Array, high: Array) -> tuple[Array, Array]:
+    """Return the least that each ratio can be at a better point, and its spread over the atoms."""
+    minima = RatioMaxima(search, -a, b, floors)
+    minima.bounds = max(high.sum() - search.value, 0.0) - high
+    for _ in range(MAX_RANGE_STEPS):
+        if not minima.step():
+            break
+    search.update_best_atom()
+    return np.minimum(-minima.bounds, high), np.ptp(minima.seen(), axis=0)
