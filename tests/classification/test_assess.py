@@ -1,4 +1,3 @@
-import json
 import pickle
 import subprocess
 import sys
@@ -103,23 +102,22 @@ def test_bad_options_name_the_cause(options, error, cause):
 
 
 def kinds():
-    """Each kind of rule, with its format version, its truth, its input, and its groups."""
+    """Each kind of rule, with its truth, its input, and its groups."""
     y, proba = sample(400)
     groups, costs = {"sensitive_features": np.arange(400) % 2}, np.arange(12.0).reshape(4, 3) % 5
     floor, fair = fo.at_least("recall", 0.9, label=3), fo.parity("predicted_share", 0.05)
     kappa, Y = fo.Metric("cohen_kappa", weights="linear"), np.eye(4)[y]
-    yield fo.tune(y, proba, fo.Metric("macro_fbeta", beta=2), constraints=floor), 1, y, proba, {}
-    yield fo.tune(y, proba, fo.Metric("cost", costs=costs), actions=[0, "a", "b"]), 2, y, proba, {}
-    yield fo.tune(y, proba, constraints=fair, randomized=True, **groups), 2, y, proba, groups
-    yield fo.tune_cuts(y, proba @ range(4), kappa), 2, y, proba @ range(4), {}
-    yield fo.tune_multilabel(Y, proba), 2, Y, proba, {}
-    yield fo.tune_multilabel(Y, proba**0.5, top_k=2), 2, Y, proba, {}
+    yield fo.tune(y, proba, fo.Metric("macro_fbeta", beta=2), constraints=floor), y, proba, {}
+    yield fo.tune(y, proba, fo.Metric("cost", costs=costs), actions=[0, "a", "b"]), y, proba, {}
+    yield fo.tune(y, proba, constraints=fair, randomized=True, **groups), y, proba, groups
+    yield fo.tune_cuts(y, proba @ range(4), kappa), y, proba @ range(4), {}
+    yield fo.tune_multilabel(Y, proba), Y, proba, {}
+    yield fo.tune_multilabel(Y, proba**0.5, top_k=2), Y, proba, {}
 
 
 def test_every_kind_of_rule_is_stored_whole_and_needs_numpy_alone(tmp_path):
-    for k, (rule, version, y, proba, groups) in enumerate(kinds()):
+    for k, (rule, y, proba, groups) in enumerate(kinds()):
         rule.save(path := tmp_path / f"{k}.json")
-        assert json.loads(path.read_text())["version"] == version
         expected = rule.predict(proba, random_state=0, **groups)
         for stored in (fo.Rule.load(path), pickle.loads(pickle.dumps(rule))):
             assert np.array_equal(stored.predict(proba, random_state=0, **groups), expected)

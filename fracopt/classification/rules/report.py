@@ -6,6 +6,7 @@ import numpy as np
 
 from fracopt.classification.rules.cuts import Cuts
 from fracopt.classification.rules.labels import LabelDecision
+from fracopt.classification.rules.shares import ClassShares
 
 #: Of many labels, the report lists this many: the most frequent.
 LISTED_LABELS = 30
@@ -44,7 +45,8 @@ def _classes(rule: Any) -> list[str]:
         changes = (_change(table[f"{f}_before"][i], table[f"{f}_after"][i]) for f in figures)
         rows.append([str(names[i]), f"{support[i]:.2%}", *changes])
     lines = _aligned(rows) + [f"and {n - len(listed):,} more in per_class"] * (len(listed) < n)
-    before, after = rule._shares.reshape(5, -1)[[2, 4]]
+    shares = ClassShares.of(rule._shares)
+    before, after = shares.predicted_before, shares.predicted_after
     for i in range(n, len(names)):
         lines.append(f"share of {names[i]!r}: {before[i]:.2%} -> {after[i]:.2%}")
     return lines
