@@ -140,6 +140,21 @@ def test_version_1_files_always_load(rule):
     ) == pytest.approx([0.7, 0.7, 1], abs=0.05)
 
 
+VERSION_2 = json.loads((FIXTURES / "predictions-v2.json").read_text())
+
+
+@pytest.mark.parametrize("kind", VERSION_2)
+def test_version_2_files_predict_as_they_did_also_when_saved_again(kind, path):
+    case, old = VERSION_2[kind], fo.Rule.load(FIXTURES / f"rule-v2-{kind}.json")
+    groups = np.array(case["groups"], "datetime64[ns]") if "dates" in kind else case["groups"]
+    for rule in (old, reloaded(old, path)):
+        predicted = rule.predict(case["input"], random_state=0, sensitive_features=groups)
+        assert predicted.tolist() == case["predicted"]
+        assert rule.report() == old.report()
+        held_out = rule.assess(predicted, case["input"], sensitive_features=groups)
+        assert held_out.metric == old.metric
+
+
 @pytest.mark.parametrize("name", ["rule-v1.json", "rule-v1-matrix.json"])
 def test_the_documented_formula_gives_the_predictions(name):
     content = json.loads((FIXTURES / name).read_text())["rule"]
