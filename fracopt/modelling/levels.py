@@ -11,8 +11,8 @@ import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 
 from fracopt.core.arrays import Array, dense
-from fracopt.modelling.spellings import exponent
-from fracopt.modelling.tape import apply, constant_value
+from fracopt.modelling.atoms import exponent
+from fracopt.modelling.tape import as_array, constant_value
 
 #: An affine function is probed this far out, where its constant term is lost in rounding.
 FAR = 2.0**200
@@ -92,7 +92,7 @@ def _through_affine(node: Any, low: Array, high: Array) -> list[tuple[Any, Array
         values = [
             constant(a) if a.is_constant() else next(each).reshape(a.shape) for a in node.args
         ]
-        return apply(node, values).ravel()
+        return as_array(node.numeric(values)).ravel()
 
     def added_up(inputs: Array) -> Array:
         """Return each output's sum of the inputs on which it depends, however little."""

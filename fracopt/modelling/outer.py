@@ -8,10 +8,12 @@ import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
+from fracopt.modelling.atoms import rises_with_magnitude
+from fracopt.modelling.intervals import enclose
 from fracopt.modelling.levels import FAR, Entangled, levels
-from fracopt.modelling.spellings import curvature, exponent, flat, rewritten, shown
+from fracopt.modelling.spellings import curvature, flat, rewritten, shown
 from fracopt.modelling.split import Split
-from fracopt.modelling.tape import RISING_WITH_SIZE, Tape
+from fracopt.modelling.tape import Tape
 from fracopt.sets.compilation import compile_set
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.program import Program
@@ -78,15 +80,14 @@ class OuterFunction:
     def check_arguments(self, ends: Array) -> None:
         """Refuse a function such as a square, if the ratios' ends let its argument be negative."""
         for function, argument in self.assumed:
-            if (Tape([argument], self._split.variables).enclose(ends)[0] < 0).any():
+            if (enclose(Tape([argument], self._split.variables), ends)[0] < 0).any():
                 raise ValueError(
                     f"{self._shown(function)} is convex, but not monotone in its ratios, since its "
                     "argument may be negative. The objective must rise or fall with each ratio."
                 )
 
     def _of_positive_part(self, node: Any) -> Any:
-        even = type(node).__name__ in RISING_WITH_SIZE or (exponent(node) or 0) > 1
-        if not even or node.is_constant() or not node.is_atom_convex() or node.is_incr(0):
+        if node.is_constant() or not rises_with_magnitude(node) or node.is_incr(0):
             return node
         self.assumed.append((node, node.args[0]))
         return node.copy([cp.pos(node.args[0]), *node.args[1:]])

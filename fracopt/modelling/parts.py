@@ -8,6 +8,7 @@ import numpy as np
 
 from fracopt.core.arrays import EPSILON, Array, dense
 from fracopt.core.errors import DenominatorError, UnboundedSetError
+from fracopt.modelling.intervals import enclose
 from fracopt.modelling.spellings import NamedRatios, curvature, flat, shown
 from fracopt.modelling.split import Ratio
 from fracopt.modelling.tape import Tape
@@ -65,7 +66,7 @@ class Parts:
         self.whole = None if program.integer is None else np.flatnonzero(program.integer)
         program = relaxed(program)
 
-        ends = self._tape.enclose(self.x.enclose(program.ranges))[:, self._entries]
+        ends = enclose(self._tape, self.x.enclose(program.ranges))[:, self._entries]
         lifted = self.maps.enclose(program.ranges)
         self.ends = np.array([np.maximum(ends[0], lifted[0]), np.minimum(ends[1], lifted[1])])
         self.ends += np.array([[-ROUNDING], [ROUNDING]]) * np.abs(self.ends)

@@ -12,6 +12,7 @@ from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.quad_form import QuadForm
 
 from fracopt.core.arrays import dense
+from fracopt.modelling.atoms import exponent
 
 #: A longer expression is shown in a message by its two ends.
 SHOWN = 400
@@ -44,12 +45,6 @@ def flat(node: Any) -> Any:
 
 def is_ratio(node: Any) -> bool:
     return isinstance(node, DivExpression) and not node.args[1].is_constant()
-
-
-def exponent(node: Any) -> float | None:
-    """Return p if the expression is a power ``x ** p``."""
-    is_power = type(node).__name__ in ("power", "Power", "PowerApprox")  # by cvxpy's version
-    return float(node.p.value) if is_power else None
 
 
 def rewritten(root: Any, rule: Callable[[Any], Any]) -> Any:

@@ -1,131 +1,184 @@
-"""Values and enclosures of cvxpy expressions, at a flat point instead of the variables' values."""
+"""Values of cvxpy expressions at a flat point. The variables' values are neither read nor set."""
 
-from collections.abc import Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
-from cvxpy.atoms.elementwise.elementwise import Elementwise
+from cvxpy.atoms.perspective import PerspectiveAtom
+from cvxpy.atoms.suppfunc import SuppFuncAtom
+from cvxpy.transforms.indicator import indicator
+from cvxpy.transforms.partial_optimize import PartialProblem
 
-from fracopt.core.arrays import Array, is_sparse
-from fracopt.modelling.spellings import exponent, shown
+from fracopt.core.arrays import Array, Matrix, is_sparse
+from fracopt.core.errors import Unsupported
+from fracopt.modelling import atoms
 
-#: Functions that rise with each entry of their first argument, or with its absolute value.
-RISING = ("max", "min", "log_sum_exp", "sum_largest")
-RISING_WITH_SIZE = ("abs", "huber", "norm1", "norm_inf", "quad_over_lin", "Pnorm", "PnormApprox")
+#: A value for each place of a tape. Only constants can be sparse.
+Values: TypeAlias = list[Matrix]
+
+#: A perspective without a recession function is evaluated here instead of at 0.
+TINY_SCALE = 1e-100
+
+
+class Operation:
+    """One atom of a tape. It reads the places `arguments`, and writes to `place`."""
+
+    def __init__(self, atom: cp.Expression, arguments: list[int], place: int) -> None:
+        self.atom, self.arguments, self.place = atom, arguments, place
+        self._function = _function(atom)
+        self._shape = atom.shape
+
+    def __call__(self, arguments: Values) -> Array:
+        return as_array(self._function(arguments)).reshape(self._shape)
+
+    @cached_property
+    def domain(self) -> list[cp.Constraint]:
+        return atoms.domain(self.atom)
+
+    @cached_property
+    def rises_with_magnitude(self) -> bool:
+        return atoms.rises_with_magnitude(self.atom)
+
+    @cached_property
+    def _bounds(self) -> list[tuple[int, float, float]]:
+        return atoms.argument_bounds(self.atom, self.domain)
+
+    def clipped(self, arguments: Values) -> Values:
+        """Return the nearest arguments that are within the bounds of the atom's domain."""
+        inside = list(arguments)
+        for position, lower, upper in self._bounds:
+            inside[position] = np.minimum(np.maximum(as_array(inside[position]), lower), upper)
+        return inside
 
 
 class Tape:
-    """The entries of several expressions, row by row, as a function of their variables' entries."""
+    """Several expressions as a list of operations on the entries of their variables.
 
-    def __init__(self, outputs: Sequence[Any], variables: Sequence[Any]) -> None:
+    Each variable, constant and atom has a numbered place. The variables take the first places.
+    """
+
+    def __init__(self, outputs: Sequence[cp.Expression], variables: Sequence[cp.Variable]) -> None:
         self._shapes = [variable.shape for variable in variables]
         self._starts = np.cumsum([0, *(variable.size for variable in variables)]).tolist()
-        self._places = {("variable", v.id): place for place, v in enumerate(variables)}
-        self._fixed: list[Any] = [None] * len(variables)  # each constant's value, at its place
-        self._steps: list[tuple[Any, list[int], int]] = []
-        self._poles: set[int] = set()  # the steps that divide by their last argument
-        self._expressions = list(outputs)  # keeps their ids apart
-        self._outputs = [self._place(output) for output in outputs]
+        self._variable_places = {variable.id: place for place, variable in enumerate(variables)}
+        self._places: dict[int, tuple[int, cp.Expression]] = {}  # the node keeps its id in use
+        self._constants: Values = [None] * len(variables)
+        self._parametrized: dict[int, cp.Expression] = {}
+        self.operations: list[Operation] = []
+        self.outputs = [self.place(output) for output in outputs]
 
     def __call__(self, x: Array) -> Array:
-        values = self._filled(x)
+        """Return the outputs' entries, one output after another and each row by row."""
+        return self.gathered(self.values(x))
+
+    def values(self, x: Array, *, clip: bool = False) -> Values:
+        """Return every place's value. `clip` moves each atom's arguments into its domain."""
+        values = self.inputs(x)
         with np.errstate(all="ignore"):
-            for atom, arguments, place in self._steps:
-                values[place] = apply(atom, [values[argument] for argument in arguments])
-                if place in self._poles:  # cvxpy gives a number beyond the domain too
-                    values[place] = np.where(values[arguments[-1]] < 0, np.nan, values[place])
-        return self._gathered(values)
+            for operation in self.operations:
+                arguments = [values[place] for place in operation.arguments]
+                inside = operation.clipped(arguments) if clip else arguments
+                values[operation.place] = operation(inside)
+        return values
 
-    def enclose(self, ranges: Array) -> Array:
-        """Return lower and upper ends for the outputs, given such ends for the variables."""
-        lows, highs = self._filled(ranges[0]), self._filled(ranges[1])
-        with np.errstate(all="ignore"):
-            for atom, arguments, place in self._steps:
-                low, high = _ends(atom, [lows[a] for a in arguments], [highs[a] for a in arguments])
-                lows[place] = np.fmax(low, np.full(atom.shape, 0 if atom.is_nonneg() else -np.inf))
-                highs[place] = np.fmin(high, np.full(atom.shape, 0 if atom.is_nonpos() else np.inf))
-        return np.array([self._gathered(lows), self._gathered(highs)])
-
-    def _place(self, node: Any) -> int:
-        key = ("variable", node.id) if isinstance(node, cp.Variable) else ("node", id(node))
-        if key not in self._places:
-            constant = node.is_constant()
-            if not (constant or hasattr(node, "numeric")):
-                raise ValueError(f"{shown(node)} is not built from cvxpy's atoms.")
-            arguments = [] if constant else [self._place(argument) for argument in node.args]
-            self._places[key] = len(self._fixed)
-            self._fixed.append(constant_value(node) if constant else None)
-            if not constant:
-                self._steps.append((node, arguments, self._places[key]))
-                if (exponent(node) or 0) < 0 or isinstance(node, cp.quad_over_lin):
-                    self._poles.add(self._places[key])
-        return self._places[key]
-
-    def _filled(self, x: Array) -> list[Any]:
-        values, starts = self._fixed.copy(), self._starts
+    def inputs(self, x: Array) -> Values:
+        """Return the places with only the variables and the constants filled in."""
+        values, starts = self._constants.copy(), self._starts
         for place, shape in enumerate(self._shapes):
             values[place] = x[starts[place] : starts[place + 1]].reshape(shape)
         return values
 
-    def _gathered(self, values: list[Any]) -> Array:
-        return np.concatenate([_dense(values[p]).ravel() for p in self._outputs], dtype=np.float64)
+    def gathered(self, values: Values) -> Array:
+        """Return the outputs' entries, given every place's value."""
+        return np.concatenate([as_array(values[p]).ravel() for p in self.outputs], dtype=np.float64)
+
+    def read_parameters(self) -> None:
+        """Take up the parameters' current values."""
+        for place, node in self._parametrized.items():
+            self._constants[place] = constant_value(node)
+
+    def place(self, node: cp.Expression) -> int:
+        """Return the place of an expression, which is added to the tape if it is new."""
+        if isinstance(node, cp.Variable):
+            return int(self._variable_places[node.id])
+        if id(node) not in self._places:
+            if atoms.is_data(node):
+                if node.parameters():
+                    self._parametrized[len(self._constants)] = node
+                self._constants.append(constant_value(node))
+            else:
+                arguments = [self.place(operand) for operand in atoms.operands(node)]
+                self.operations.append(Operation(node, arguments, len(self._constants)))
+                self._constants.append(None)
+            self._places[id(node)] = len(self._constants) - 1, node
+        return self._places[id(node)][0]
 
 
-def constant_value(node: Any) -> Any:
+def constant_value(node: cp.Expression) -> Matrix:
     """Return a constant expression's value, which stays sparse if it is."""
     value = node.value
-    return value if is_sparse(value) else np.asarray(value) * 1.0
+    return value if is_sparse(value) else np.asarray(value) * np.float64(1)
 
 
-def apply(atom: Any, arguments: list[Any]) -> Array:
-    """Return an atom's value at the given arguments."""
-    return _dense(atom.numeric(arguments)).reshape(atom.shape)
-
-
-def _dense(value: Any) -> Array:
+def as_array(value: Matrix) -> Array:
+    """Return a value as an ndarray, which stays complex if it is."""
     return np.asarray(value.toarray() if is_sparse(value) else value)
 
 
-def _ends(atom: Any, lows: list[Any], highs: list[Any]) -> tuple[Any, Any]:
-    """Enclose an atom's values. NaN stands for no end."""
-    name, power = type(atom).__name__, exponent(atom)
-    varying = [k for k, argument in enumerate(atom.args) if not argument.is_constant()]
-    if any(argument.is_complex() for argument in atom.args):
-        return np.nan, np.nan
-    if isinstance(atom, MulExpression | DivExpression):
-        linear = varying == [0] or (varying == [1] and isinstance(atom, MulExpression))
-        return _product_ends(atom, lows, highs, varying[0]) if linear else (np.nan, np.nan)
-    if power is not None and atom._domain():
-        lows, highs = [np.maximum(lows[0], 0.0)], [np.maximum(highs[0], 0.0)]
-    elif power is not None or name in RISING_WITH_SIZE:
-        if varying != [0] or not atom.is_atom_convex() or power == 1:
-            return np.nan, np.nan
-        nearest = np.maximum(np.maximum(lows[0], -highs[0]), 0.0)
-        farthest = np.maximum(-lows[0], highs[0])
-        return apply(atom, [nearest, *lows[1:]]), apply(atom, [farthest, *lows[1:]])
-    if isinstance(atom, AffAtom | Elementwise) or name in RISING:
-        if all(map(atom.is_incr, varying)):
-            return apply(atom, lows), apply(atom, highs)
-        if all(map(atom.is_decr, varying)):
-            return apply(atom, highs), apply(atom, lows)
-    return np.nan, np.nan
+def _function(atom: cp.Expression) -> Callable[[Values], Matrix]:
+    """Return the map from the values of an atom's operands to its own."""
+    if isinstance(atom, indicator):
+        return lambda values: 0.0
+    if isinstance(atom, PartialProblem):
+        return lambda values: values[0]
+    if isinstance(atom, PerspectiveAtom):
+        return _perspective(atom)
+    if isinstance(atom, SuppFuncAtom):
+        return _support_function(atom)
+    if not hasattr(atom, "numeric"):
+        raise Unsupported(f"A {type(atom).__name__} is not one of cvxpy's atoms.")
+    numeric: Callable[[Values], Matrix] = atoms.unrounded(atom).numeric
+    if isinstance(atom, cp.quad_over_lin):  # cvxpy's solvers take 0 / 0 as 0
+        return lambda values: np.where(
+            values[1].item() < 0, np.nan, np.nan_to_num(numeric(values), posinf=np.inf)
+        )
+    if (atoms.exponent(atom) or 0) < 0:  # NumPy gives a number beyond the pole too
+        return lambda values: np.where(values[0] < 0, np.nan, numeric(values))
+    return numeric
 
 
-def _product_ends(atom: Any, lows: list[Any], highs: list[Any], varying: int) -> tuple[Any, Any]:
-    factor = lows[1 - varying]
-    if isinstance(atom, DivExpression):
-        factor, atom = 1 / _dense(factor), cp.multiply(*atom.args)
-    rising, falling = (abs(factor) + factor) / 2, (abs(factor) - factor) / 2
+def _perspective(atom: PerspectiveAtom) -> Callable[[Values], Matrix]:
+    """Return ``s * f(x / s)`` as a function. cvxpy's own writes to the variables of f."""
+    inner, variables = atom.f, atom.f.variables()
+    function = Tape([inner], variables)
+    recession = None if atom.f_recession is None else Tape([atom.f_recession], variables)
 
-    def most(factors: Any, ends: Array) -> Array:
-        """Return the product with non-negative factors, in which 0 times infinity is 0."""
-        unbounded = np.isinf(ends)
-        order = 1 if varying else -1
-        finite = apply(atom, [factors, np.where(unbounded, 0.0, ends)][::order])
-        return np.where(apply(atom, [factors, unbounded * 1.0][::order]) > 0, np.inf, finite)
+    def value(values: Values) -> Array:
+        scale, x = values[0].item(), np.concatenate([np.ravel(each) for each in values[1:]])
+        if scale <= 0 and recession is not None:
+            return recession(x)
+        scale = max(scale, TINY_SCALE)
+        function.read_parameters()
+        return np.asarray(scale * function(x / scale))
 
-    down, up = -lows[varying], highs[varying]
-    return -most(rising, down) - most(falling, up), most(rising, up) + most(falling, down)
+    return value
+
+
+def _support_function(atom: SuppFuncAtom) -> Callable[[Values], Matrix]:
+    """Return the most of ``y @ x`` on a set, as a function of y. It solves a copy of the set."""
+    stated = atom.get_data()[0]
+    x, constraints = copy.deepcopy((stated.x, stated.constraints))
+    direction = cp.Parameter(x.size)
+    problem = cp.Problem(cp.Maximize(direction @ cp.vec(x, order="F")), constraints)
+
+    def value(values: Values) -> float:
+        size = float(np.abs(values[0]).max())
+        if not 0 < size < np.inf:
+            return size * 0
+        direction.value = np.ravel(values[0], order="F") / size
+        return size * float(problem.solve(solver=cp.CLARABEL))
+
+    return value

@@ -1,11 +1,10 @@
-"""Check a point of a cvxpy problem by cvxpy's own arithmetic, and bracket the problem's optimum."""
+"""Check a point of a cvxpy problem as it was written, and bracket the problem's optimum."""
 
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,43 +12,29 @@ import numpy as np
 from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import EmptySetError
 from fracopt.core.result import Status
-from fracopt.modelling.solve import set_values, solve
-from fracopt.modelling.spellings import shown
+from fracopt.modelling.evaluation import TOLERANCE, Evaluator
+from fracopt.modelling.solve import solve
 from fracopt.validation.findings import Check, judged
 from fracopt.validation.optimum import Bracket
 
-#: A constraint may be missed by this share of its sides' size, or of 1.
-TOLERANCE = 1e-7
 
-
-def value_at(problem: Any, x: Array) -> float:
+def value_at(problem: cp.Problem, x: Array) -> float:
     """Return the objective at x, which holds the variables' entries one after another."""
-    with _values(problem, x):
-        return float(problem.objective.value)
+    return Evaluator(problem)(x)[0]
 
 
-def feasibility(problem: Any, x: Array) -> Check:
-    """Judge every constraint, and every variable's attributes."""
-    misses = {"nothing": 0.0}
-    with _values(problem, x):
-        for constraint in problem.constraints:
-            sizes = np.abs(np.concatenate([dense(a.value).ravel() for a in constraint.args]))
-            size = sizes.max(initial=1.0, where=sizes < np.inf)
-            misses[shown(constraint)] = float(np.max(constraint.violation()) / size)
-        for variable in problem.variables():
-            value = dense(variable.value)
-            miss = abs(variable.project(value) - value).max() / max(1.0, np.abs(value).max())
-            misses[f"the attributes of {variable.name()}"] = float(miss)
-    name, miss = max(misses.items(), key=lambda item: np.nan_to_num(item[1], nan=np.inf))
-    holds = miss <= TOLERANCE
-    finding = f"all are met to {miss:.1e}" if holds else f"x misses {name} by {miss:.1e}"
-    return judged(holds, finding, "cvxpy's residuals")
+def feasibility(problem: cp.Problem, x: Array) -> Check:
+    """Judge every constraint, attribute and domain."""
+    fault = Evaluator(problem)(x)[1]
+    return judged(not fault, fault or "all are met", "evaluated at x")
 
 
-def model_bracket(problem: Any, sign: float, tol: float, time_limit: float | None) -> Bracket:
+def model_bracket(
+    problem: cp.Problem, sign: float, tol: float, time_limit: float | None
+) -> Bracket:
     """Bracket the maximum of `sign` times the objective."""
     try:
-        with _values(problem, None):
+        with _values_kept(problem):
             proof = solve(problem, certify=True, tol=tol, time_limit=time_limit)
     except EmptySetError as error:
         return Bracket(high=-math.inf, obstacle=str(error))
@@ -74,11 +59,11 @@ def model_bracket(problem: Any, sign: float, tol: float, time_limit: float | Non
     return replace(bracket, method=method)
 
 
-def _cvxpy_point(problem: Any) -> Array | None:
+def _cvxpy_point(problem: cp.Problem) -> Array | None:
     """Return cvxpy's own answer, if its rules take the problem and its point is feasible."""
     if not problem.is_dqcp():
         return None
-    with _values(problem, None), warnings.catch_warnings():
+    with _values_kept(problem), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # its bisection warns of every level that is nearly empty
         twin = cp.Problem(problem.objective, problem.constraints)
         try:
@@ -92,13 +77,11 @@ def _cvxpy_point(problem: Any) -> Array | None:
 
 
 @contextmanager
-def _values(problem: Any, x: Array | None) -> Iterator[None]:
-    """Give the variables the values x, and afterwards the ones that they had."""
+def _values_kept(problem: cp.Problem) -> Iterator[None]:
+    """Afterwards, give the variables back the values that they had."""
     variables = problem.variables()
     before = [variable.value for variable in variables]
     try:
-        if x is not None:
-            set_values(variables, x)
         with np.errstate(all="ignore"):
             yield
     finally:
