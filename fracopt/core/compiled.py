@@ -11,7 +11,9 @@ from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+#: What unpickling raises for a file that is cut short or overwritten.
+_DAMAGE = (EOFError, pickle.UnpicklingError, ValueError, LookupError, ImportError, AttributeError)
+_CACHE_FAULTS = (OSError, *_DAMAGE)
 
 
 @overload
@@ -46,7 +48,7 @@ def compiled(function: F | None = None, /, **options: Any) -> F | Callable[[F], 
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """numba's cache, except that a full disk or a damaged file only costs a compilation."""
+    """numba's cache, except that a full disk or a damaged file only costs one compilation."""
 
     def load_overload(self, *arguments: Any) -> Any:
         with suppress(*_CACHE_FAULTS):
@@ -55,4 +57,8 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(*_CACHE_FAULTS):
-            super().save_overload(*arguments)
+            try:
+                super().save_overload(*arguments)
+            except _DAMAGE:  # numba reads the index before it saves, so start an empty one
+                self.flush()
+                super().save_overload(*arguments)

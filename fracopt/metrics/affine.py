@@ -70,12 +70,15 @@ class ConfusionAffine:
         return ConfusionAffine(supports, stack_rows(margins), coefficients.offset)
 
     @staticmethod
-    def each_cell(supports: Array) -> ConfusionAffine:
-        """Return the n * n cells themselves."""
-        n = len(supports)
-        check_cell_classes(n)
-        cells = _stored(_sparse_eye(n * n, n * n, 0), n)
-        return ConfusionAffine(supports, _zeros(n * n, 3 * n, n), np.zeros(n * n), cells)
+    def some_cells(supports: Array, places: NDArray[np.intp]) -> ConfusionAffine:
+        """Return the cells at these places of the flattened matrix."""
+        from scipy import sparse
+
+        n, count = len(supports), len(places)
+        cells = sparse.csr_array((np.ones(count), places, np.arange(count + 1)), (count, n * n))
+        return ConfusionAffine(
+            supports, _zeros(count, 3 * n, n), np.zeros(count), _stored(cells, n)
+        )
 
     @staticmethod
     def stack(parts: list[ConfusionAffine]) -> ConfusionAffine:

@@ -1,7 +1,7 @@
 """A report on a newly defined metric."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from fracopt.solvers.dispatch import PROVERS, SOLVERS
 SAMPLES, SAMPLE_CELLS = 300, 3_000_000
 #: A slope this far below zero, relative to the largest, is no rounding error.
 SLOPE_ROUNDING = 1e-9
+#: A score below this share of the largest is zero but for rounding.
+SCORE_ROUNDING = 1e-13
+TITLE_WIDTH = 22
 
 _UNSOLVABLE = ("none", "none: a denominator changes sign, so there is no maximum")
 
@@ -46,6 +49,11 @@ class MetricCheck:
     harmful_correction
         A pair (true class, predicted class) such that correcting that error can worsen the score,
         or None if none was found at a few hundred random confusion matrices.
+    harmful_at
+        The confusion matrix at which it does, or None.
+    beats_perfect
+        Whether the perfect classifier would gain by making that error in every row of the class.
+        A sound metric, such as weighted kappa, can have a harmful correction, but not this.
     """
 
     name: str
@@ -57,6 +65,8 @@ class MetricCheck:
     vanishing: tuple[int, ...]
     sign_changes: tuple[int, ...]
     harmful_correction: tuple[Any, Any] | None
+    harmful_at: Array | None = field(default=None, compare=False)
+    beats_perfect: bool = False
 
     def __repr__(self) -> str:
         constants = [f"{label!r}: {score:.4g}" for label, score in self.constant.items()]
@@ -68,14 +78,6 @@ class MetricCheck:
                 f"can be zero in the ratios {brief(self.vanishing)}, which then count as 0 "
                 "or, in a loss, as their worst value"
             )
-        corrections = "none found that worsens the score"
-        if self.harmful_correction is not None:
-            truth, predicted = self.harmful_correction
-            corrections = (
-                f"WARNING: correcting a row of {truth!r} predicted as {predicted!r} can worsen "
-                "the score. Is a matrix transposed? The truth belongs in rows. Is it a loss? "
-                "That needs greater_is_better=False."
-            )
         lines = {
             "metric": self.name,
             "kind": self.kind,
@@ -84,9 +86,29 @@ class MetricCheck:
             "perfect classifier": f"{self.perfect:.4g}",
             "constant classifiers": ", ".join(constants[:10] + ["..."] * (len(constants) > 10)),
             "denominators": denominators,
-            "corrected errors": corrections,
+            "corrected errors": self._corrections(),
         }
-        return "\n".join(f"{title:<21} {text}" for title, text in lines.items())
+        return "\n".join(
+            f"{title:<{TITLE_WIDTH}}" + text.replace("\n", "\n" + " " * TITLE_WIDTH)
+            for title, text in lines.items()
+        )
+
+    def _corrections(self) -> str:
+        if self.harmful_correction is None or self.harmful_at is None:
+            return "none found that worsens the score"
+        truth, predicted = self.harmful_correction
+        matrix = np.array2string(self.harmful_at, precision=4, suppress_small=True, threshold=100)
+        found = (
+            f"correcting a row of {truth!r} predicted as {predicted!r} worsens the score at this "
+            f"confusion matrix:\n{matrix}"
+        )
+        if not self.beats_perfect:
+            return found
+        return (
+            f"{found}\nWARNING: always making that error beats the perfect classifier. Is a matrix "
+            "transposed?\nThe truth belongs in rows. Is it a loss? That needs "
+            "greater_is_better=False."
+        )
 
 
 def check_metric(
@@ -96,19 +118,33 @@ def check_metric(
     check_cell_classes(len(labels))
     space, problem = form.least_space, Problem(form.objective, "max" if form.sign > 0 else "min")
     curvature = problem.objective.curvature
-    perfect = form.score(space.point(np.diag(supports)))
-    constant = {k: float(form.values(space.always(supports, j))) for j, k in enumerate(labels)}
+    scores = np.array(
+        [form.score(space.point(np.diag(supports)))]
+        + [form.values(space.always(supports, j)) for j in range(len(labels))]
+    )
+    rounding = SCORE_ROUNDING * np.abs(scores[np.isfinite(scores)]).max(initial=0.0)
+    perfect, *constant = np.where(np.abs(scores) <= rounding, 0.0, scores).tolist()
     sign_changes = tuple(np.flatnonzero(form.changes_sign).tolist())
-    harmful = _harmful_correction(problem.objective, space, supports)
-    return MetricCheck(
+    report = MetricCheck(
         name,
         curvature if curvature in ("linear", "concave") else problem.kind,
         *(_UNSOLVABLE if sign_changes else _solver_and_guarantee(problem)),
         perfect=perfect,
-        constant=constant,
+        constant=dict(zip(labels, constant, strict=True)),
         vanishing=tuple(np.flatnonzero(form.vanishing).tolist()),
         sign_changes=sign_changes,
-        harmful_correction=harmful and (labels[harmful[0]], labels[harmful[1]]),
+        harmful_correction=None,
+    )
+    if (harmful := _harmful_correction(problem.objective, space, supports)) is None:
+        return report
+    truth, predicted, confusion = harmful
+    mistaken = np.diag(supports)
+    mistaken[truth, [truth, predicted]] = 0.0, supports[truth]
+    return replace(
+        report,
+        harmful_correction=(labels[truth], labels[predicted]),
+        harmful_at=confusion,
+        beats_perfect=bool(form.sign * (form.values(space.point(mistaken)) - perfect) > rounding),
     )
 
 
@@ -119,8 +155,10 @@ def _solver_and_guarantee(problem: Problem) -> tuple[str, str]:
     return solver.method, proof if problem.provable else "none"
 
 
-def _harmful_correction(reward: Composite, space: Space, supports: Array) -> tuple[int, int] | None:
-    """Find a cell (i, j) from which moving mass to (i, i) lowers the reward."""
+def _harmful_correction(
+    reward: Composite, space: Space, supports: Array
+) -> tuple[int, int, Array] | None:
+    """Find a cell (i, j) from which moving mass to (i, i) lowers the reward, and the matrix."""
     n, rng = len(supports), np.random.default_rng(0)
     for sample in range(max(3, min(SAMPLES, SAMPLE_CELLS // n**2))):
         # From useless to nearly perfect classifiers, with uneven errors.
@@ -131,5 +169,5 @@ def _harmful_correction(reward: Composite, space: Space, supports: Array) -> tup
         gains = (np.diagonal(gradient)[:, None] - gradient) * (supports > 0)[:, None]
         if gains.min() < -SLOPE_ROUNDING * np.abs(gradient).max():
             truth, predicted = divmod(int(gains.argmin()), n)
-            return truth, predicted
+            return truth, predicted, confusion
     return None

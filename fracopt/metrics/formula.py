@@ -60,6 +60,12 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], ...]] = {
     "log": (lambda a: np.log(_unsigned(a)), lambda y, a: 1 / _unsigned(a)),
     "exp": (np.exp, lambda y, a: y),
     "tanh": (np.tanh, lambda y, a: 1 - y * y),
+    "abs": (np.abs, lambda y, a: np.sign(a)),
+    "minimum": (
+        np.minimum,
+        lambda y, a, b: (a < b) + (a == b) / 2,
+        lambda y, a, b: (b < a) + (a == b) / 2,
+    ),
     "sum": (lambda a: a.sum(axis=1, keepdims=True), lambda y, a: np.ones(a.shape)),
     "prod": (lambda a: a.prod(axis=1, keepdims=True), lambda y, a: _others(a)),
     "min": (
@@ -67,6 +73,8 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], ...]] = {
         lambda y, a: (a == y) / (a == y).sum(axis=1, keepdims=True),
     ),
 }
+#: For each minimum, an operation that depends on all of its arguments.
+_TOTALS = {"min": "sum", "minimum": "add"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -163,7 +171,7 @@ class Recorded(Composite):
                     elif operation == "apply":
                         share = _times(slope, detail.outer_gradient(*given))
                     else:
-                        name = "sum" if plain and operation == "min" else operation
+                        name = _TOTALS.get(operation, operation) if plain else operation
                         own = OPERATIONS[name][k + 1](value, *given)
                         share = _times(slope, own) if operation != "divide" else slope * own
                         share = np.where(slope == 0, 0.0, share)
@@ -215,9 +223,9 @@ def _curvature(step: Step, found: list[Curvature], steps: tuple[Step, ...]) -> C
         mirrored: dict[Curvature, Curvature] = {"concave": "convex", "convex": "concave"}
         return inner if np.all(number >= 0) else mirrored.get(inner, inner)
     is_root = operation == "power" and np.all((number > 0) & (number < 1))
-    if (is_root or operation in ("log", "min")) and inner in ("linear", "concave"):
+    if (is_root or operation in ("log", "min", "minimum")) and inner in ("linear", "concave"):
         return "concave"
-    is_square = operation == "power" and np.all(number == 2) and inner == "linear"
-    if is_square or (operation == "exp" and inner in ("linear", "convex")):
+    is_even = operation == "abs" or (operation == "power" and np.all(number == 2))
+    if (is_even and inner == "linear") or (operation == "exp" and inner in ("linear", "convex")):
         return "convex"
     return "unknown"

@@ -19,6 +19,7 @@ from fracopt.metrics.scorers import from_sklearn, refuse_ranking
 from fracopt.metrics.space import Cells
 from fracopt.metrics.symbolic.confusion import Confusion, UnknownClassError
 from fracopt.metrics.symbolic.expression import Expression
+from fracopt.metrics.symbolic.extrema import call_formula
 from fracopt.metrics.tally import Tally, finite_total
 from fracopt.metrics.truth import Truth
 
@@ -201,7 +202,7 @@ class Metric:
         if hasattr(definition, "gradient"):
             return c.apply(definition)
         function = catalogue.CATALOGUE[definition] if isinstance(definition, str) else definition
-        expression = function(c, **self._parameters)
+        expression = call_formula(function, c, **self._parameters)
         if not isinstance(expression, Expression):
             raise TypeError(
                 f"The metric {self.name} must return an expression of its argument, such as "

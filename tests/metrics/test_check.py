@@ -115,3 +115,15 @@ def test_the_report_stays_short_for_many_classes():
 def test_bad_supports_are_explained(supports, message):
     with pytest.raises(ValueError, match=message):
         fo.Metric("macro_f1").check(supports)
+
+
+@pytest.mark.parametrize("supports", [[50, 30, 20], [7, 1, 3, 11]])
+def test_a_sound_metric_gets_the_matrix_of_its_harmful_correction_and_no_blame(supports):
+    metric = fo.Metric("cohen_kappa", weights="quadratic")
+    report = metric.check(supports)
+    (i, j), corrected = report.harmful_correction, report.harmful_at.copy()
+    corrected[i, [i, j]] += np.array([1, -1]) * corrected[i, j] / 100
+    assert metric.score_confusion(corrected) < metric.score_confusion(report.harmful_at)
+    assert f"{report.harmful_at[0, 0]:.4f}".rstrip("0") in repr(report)
+    assert "WARNING" not in repr(report)
+    assert set(report.constant.values()) == {0}

@@ -1,6 +1,7 @@
 """Any differentiable formula is a metric. Each is checked against the same formula on numbers."""
 
 import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,7 +30,20 @@ FORMULAS = {
     "least sum": lambda c: (c.precision + c.recall).min() + c.recall.max() * c.tp[0],
     "broadcast": lambda c: (c.tp * c.precision[0] + c.precision[1])[[0, 0, 2]] @ np.arange(3),
     "weights from the supports": lambda c: np.sqrt(c.actual) @ c.precision,
+    "absolute values": lambda c: abs(c.predicted - c.actual).sum() + np.abs(c.precision - 0.5)[1],
+    "entrywise extremes": lambda c: (
+        np.maximum(c.precision, c.recall) * np.minimum(0.3, c.recall)
+        - np.maximum(c.actual, 0.2) * np.minimum(c.fp, c.fn[0])
+    ).sum(),
+    "clipped": lambda c: np.clip(c.precision, 0.2, 0.5).sum() + np.maximum(c.fp[0] ** 2, c.fn[1]),
+    "builtins": lambda c: min(c.precision[0], c.recall[0], 0.9) - max(c.fp) * max(2, 3),
+    "builtins of generators": lambda c: max(min(pair) for pair in zip(c.fp, c.fn, strict=True)),
+    "builtins in helpers": lambda c: hinge(c.recall[0] - 0.1) + hinge(c.recall[1] - 0.99),
 }
+
+
+def hinge(value, *, floor=0):
+    return max(floor, value)
 
 
 def numbers(C):
@@ -73,6 +87,13 @@ def test_tuning_a_formula_comes_close_to_a_direct_search(name):
         (lambda c: np.log(c.recall).sum() - np.exp(c.fp[0]), "concave"),
         (lambda c: np.sqrt(c.recall).mean() + (c.fp**2).sum(), "general"),
         (lambda c: np.sqrt(c.precision).mean(), "general"),
+        (lambda c: min(c.precision[0], c.recall[0], c.precision[1]), "minimum of ratios"),
+        (lambda c: 1 - max(1 - c.precision[0], c.fp[1], c.fp[2] / c.tp[2]), "minimum of ratios"),
+        (lambda c: np.minimum(c.recall.min(), c.precision.min()), "minimum of ratios"),
+        (lambda c: np.minimum(c.recall, 0.8).sum() - abs(c.fp - c.fn).sum(), "concave"),
+        (lambda c: np.maximum(c.actual, 0.25) @ c.recall, "linear"),
+        (lambda c: np.maximum(c.recall, 0.8).sum(), "general"),
+        (lambda c: -abs(c.recall.min() - 0.5), "general"),
         (lambda c: -(np.sqrt(c.recall[0]) ** 2) * c.tp[1], "general"),
     ],
 )
@@ -90,6 +111,33 @@ def test_a_concave_formula_is_proven_as_cvxpy_solves_it():
     result = fo.ceiling(proba, lambda c: np.sqrt(c.recall).sum(), tol=1e-6)
     assert result.status is fo.Status.OPTIMAL
     assert result.value == pytest.approx(best, abs=1e-5)
+
+
+def test_python_min_and_max_work_in_closures_partials_and_methods_and_change_none():
+    def lesser(a, b):
+        return min(a, b)
+
+    class Capped:
+        def recall(self, c, cap):
+            return lesser(c.recall[0], cap)
+
+    for formula in (lambda c: lesser(c.recall[0], 0.6), partial(Capped().recall, cap=0.6)):
+        assert fo.Metric(formula).score_confusion([[9, 1], [1, 1]]) == pytest.approx(0.6)
+        assert fo.Metric(formula).score_confusion([[1, 3], [1, 1]]) == pytest.approx(0.25)
+    assert lesser.__builtins__["min"] is min
+
+
+@pytest.mark.parametrize("n", [2, 3, 45])
+@pytest.mark.parametrize(
+    "cells", [np.s_[0, :], np.s_[:, -1], np.s_[1, 1:], np.s_[[0, 1], [1, 0]], np.s_[[0, 1], [0, 1]]]
+)
+def test_slices_pick_the_cells_that_numpy_picks(cells, n):
+    C = random_confusion(n)
+
+    def formula(c):
+        return np.sqrt(c[cells]) @ np.arange(1, len(c[cells]) + 1)
+
+    assert fo.Metric(formula).score_confusion(C) == pytest.approx(formula(C))
 
 
 def test_a_long_python_sum_and_an_entropy():

@@ -64,7 +64,7 @@ class Terms(Expression):
 
     def min(self, axis: None = None, out: None = None) -> Expression:
         least = BoundRatios.least(*self._over_one()[:2], np.zeros(len(self.maps)))
-        return ScalarExpression(least, super().min().unfolded())
+        return ScalarExpression(least, super().min().unfolded(), least_of=self)
 
     def form(self) -> BoundMetric:
         self._require_single()
@@ -81,6 +81,12 @@ class Terms(Expression):
             return super()._function(name, *parameters)
         with np.errstate(all="ignore"):  # `_lifted` refuses what is not finite
             return self._lifted(getattr(np, name)(known, *parameters))
+
+    def _least_with(self, other: Any) -> Expression:
+        if (own := self.known()) is not None and (theirs := constant(other)) is not None:
+            common_shape(own.shape, theirs.shape)
+            return self._lifted(np.minimum(own, theirs))
+        return _least_of_two(self, other, self)
 
     def _over_one(self) -> Part:
         ones = np.ones(len(self.maps))
@@ -164,7 +170,7 @@ class Fractions(Expression):
         least, entries = super().min(), self._entries()
         if entries is None:
             return least
-        return ScalarExpression(BoundRatios.least(*entries), least.unfolded())
+        return ScalarExpression(BoundRatios.least(*entries), least.unfolded(), least_of=self)
 
     def form(self) -> BoundMetric:
         self._require_single()
@@ -194,6 +200,9 @@ class Fractions(Expression):
             ConfusionAffine.stack([b, rest.denominators]),
             np.append(w, 1.0),
         ).total()
+
+    def _least_with(self, other: Any) -> Expression:
+        return _least_of_two(self, other, Terms(self.parts[0].numerators))
 
     def _entries(self) -> tuple[ConfusionAffine, ConfusionAffine, Array] | None:
         """Write each entry as ``numerator / denominator + shift``, if it is one."""
@@ -229,6 +238,8 @@ class ScalarExpression(Expression):
 
     result: BoundMetric
     formula: Formula
+    least_of: Expression | None = None  # the vector, if this is its least entry
+    negative: ScalarExpression | None = None  # so that a maximum of maxima is one minimum too
 
     def unfolded(self) -> Formula:
         return self.formula
@@ -242,11 +253,20 @@ class ScalarExpression(Expression):
             return total
         return ScalarExpression(self.result.scaled(1.0, float(shift)), total)
 
+    def __neg__(self) -> Expression:
+        if self.negative is not None:
+            return self.negative
+        product = Formula.of("multiply", self, -1.0)
+        return ScalarExpression(self.result.scaled(-1.0), product, negative=self)
+
     def _scaled(self, factors: Array) -> Expression:
         product = Formula.of("multiply", self, factors)
         if factors.ndim:
             return product
         return ScalarExpression(self.result.scaled(float(factors)), product)
+
+    def _least_with(self, other: Any) -> Expression:
+        return _least_of_two(self, other, Terms(self.result.parts[0]))
 
     def __repr__(self) -> str:
         return f"<{kind_of(self.result.objective)} function of the confusion matrix>"
@@ -272,6 +292,18 @@ def join(values: Sequence[Any], like: Terms) -> Expression:
         constants.weights,
     )
     return Fractions((ratios, constants), single=False)
+
+
+def _least_of_two(first: Expression, second: Any, like: Terms) -> Expression:
+    """Return the lesser in each entry. Single values stay a minimum of ratios, if they are such."""
+    pair = [
+        each if isinstance(each, Expression) else like._lifted(each) for each in (first, second)
+    ]
+    if pair[0].shape or pair[1].shape:
+        return Formula.of("minimum", *pair)
+    vectors = [getattr(each, "least_of", None) for each in pair]
+    entries = [each if own is None else own for each, own in zip(pair, vectors, strict=True)]
+    return join(entries, like).min()
 
 
 def _as_ratios(item: Expression) -> tuple[ConfusionAffine, ConfusionAffine, Array] | None:

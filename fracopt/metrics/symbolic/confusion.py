@@ -45,8 +45,9 @@ class Confusion:
     """A symbolic confusion matrix, with the truth in rows, predictions in columns, and sum 1.
 
     A metric's function receives one as its first argument. Its terms have one entry per class.
-    They compute like NumPy arrays: with ``+ - * / **``, ``numpy.sqrt``, ``log`` and ``exp``, and
-    reductions such as ``sum``, ``mean``, ``min`` and ``geometric_mean``. ``c[i, j]`` is one cell.
+    They compute like NumPy arrays: with ``+ - * / **``, ``abs``, ``numpy.minimum``, ``sqrt``,
+    ``log`` and ``exp``, and reductions such as ``sum``, ``mean``, ``min`` and ``geometric_mean``.
+    ``c[i, j]`` is one cell, ``c[i, :]`` a row and ``c[:, j]`` a column.
     Indices are positions; `index` finds a label's.
 
     Attributes
@@ -166,18 +167,26 @@ class Confusion:
         return Terms(self._maps(coefficients), single)
 
     def __getitem__(self, cell: Any) -> Terms:
-        n, pair = len(self._columns), isinstance(cell, tuple) and len(cell) == 2
-        if not (pair and all(isinstance(k, Integral) and -n <= int(k) < n for k in cell)):
-            raise TypeError(
-                f"c[i, j] takes two positions below {n}, not {cell!r}. c.index(label) gives the "
-                "position of a class, and c.inner(matrix) sums several cells."
-            )
+        n = len(self._columns)
         check_cell_classes(n)
-        matrix = np.zeros((n, n))
-        matrix[int(cell[0]), int(cell[1])] = 1.0
         self.require_all_labels()
-        cell = Affine(matrix.reshape(1, -1), np.zeros(1), (n, n))
-        return Terms(self._from_cells(cell), single=True)
+        try:
+            rows, columns = cell
+            # A slice of rows covers the classes, and not the empty rows of actions.
+            height = len(self.labels) if isinstance(rows, slice) else n
+            places = np.arange(height * n).reshape(height, n)[rows, columns]
+        except (TypeError, ValueError, IndexError):
+            places = np.empty(0, np.intp)
+        if places.ndim > 1 or not places.size:
+            raise TypeError(
+                f"c[i, j] takes two positions below {n}, or a position and a slice, not {cell!r}. "
+                "c.index(label) gives the position of a class, and c.inner(matrix) sums any cells."
+            )
+        supports = self._truth.supports
+        maps = ConfusionAffine.some_cells(supports, places.ravel())
+        if n <= 2 or not (places % (n + 1)).any():  # the margins hold such cells too
+            maps = self._from_cells(maps.on_cells())
+        return Terms(maps, single=places.ndim == 0)
 
     def join(self, *values: Any) -> Expression:
         """Return one vector of the entries of all the given terms, ratios and numbers."""
@@ -195,8 +204,9 @@ class Confusion:
             expects: tuple[int, ...] = (len(maps),)
         else:
             self.require_all_labels()
-            maps = ConfusionAffine.each_cell(self._truth.supports)
-            expects = (len(self._columns),) * 2
+            check_cell_classes(n := len(self._columns))
+            maps = ConfusionAffine.some_cells(self._truth.supports, np.arange(n * n))
+            expects = (n, n)
         build = partial(Custom, objective, expects=expects)
         formula = Formula("apply", (Terms(maps).unfolded(),), (), build(None))  # type: ignore[arg-type]
         return ScalarExpression(BoundTerms((maps,), build=build), formula)

@@ -21,7 +21,11 @@ from fracopt.metrics.formula import BoundFormula, Step
 
 _OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"}
 _OPERATORS |= {"matmul": "matmul", "power": "pow", "float_power": "pow", "negative": "neg"}
-_FUNCTIONS: dict[str, Callable[[Any], Expression]] = {
+_FUNCTIONS: dict[str, Callable[..., Expression]] = {
+    "absolute": abs,
+    "fabs": abs,
+    "minimum": lambda a, b: a._least_with(b) if isinstance(a, Expression) else b._least_with(a),
+    "maximum": lambda a, b: -_FUNCTIONS["minimum"](_negated(a), _negated(b)),
     "sqrt": lambda x: x**0.5,
     "square": lambda x: x**2,
     "reciprocal": lambda x: 1 / x,
@@ -34,11 +38,14 @@ _FUNCTIONS: dict[str, Callable[[Any], Expression]] = {
     "tanh": lambda x: x._function("tanh"),
 }
 _ALLOWED = (
-    "It may use + - * / **, NumPy's sqrt, log, exp and tanh, and the methods sum, mean, prod, "
-    "std, min and max. For anything else give a value and a gradient: "
+    "It may use + - * / **, abs, NumPy's minimum, maximum, sqrt, log, exp and tanh, and the "
+    "methods sum, mean, prod, std, min and max. For anything else give a value and a gradient: "
     "Metric(fracopt.Objective(value, gradient))."
 )
-_LEAST = "for the least of several values write c.join(a, b).min()"
+
+
+class ComparisonError(TypeError):
+    """A formula compared symbolic values, whose order depends on the classifier."""
 
 
 def refuse(what: str) -> NoReturn:
@@ -102,8 +109,11 @@ class Expression:
     def __pos__(self) -> Expression:
         return self
 
+    def __abs__(self) -> Expression:
+        return self._function("abs")
+
     def __sub__(self, other: Any) -> Expression:
-        return self.__add__(-(other if isinstance(other, Expression) else numbers(other)))
+        return self.__add__(_negated(other))
 
     def __rsub__(self, other: Any) -> Expression:
         return (-self).__add__(other)
@@ -117,14 +127,12 @@ class Expression:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if name in ("minimum", "maximum"):
-            refuse(f"numpy.{name}; {_LEAST}")
         if method != "__call__" or name not in _OPERATORS | _FUNCTIONS:
             refuse(f"numpy.{name}")
         if options:  # as in `array += terms`, which would have to store terms in the array
             refuse("an operation in place on a NumPy array; write total = total + terms")
         if name in _FUNCTIONS:
-            return _FUNCTIONS[name](self)
+            return _FUNCTIONS[name](*inputs)
         if inputs[0] is self:
             return getattr(operator, _OPERATORS[name])(*inputs)
         return getattr(self, f"__r{_OPERATORS[name]}__")(inputs[0])
@@ -145,6 +153,10 @@ class Expression:
 
     def max(self, axis: None = None, out: None = None) -> Expression:
         return -(-self).min()
+
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> Expression:
+        raised = self if min is None else _FUNCTIONS["maximum"](self, min)
+        return raised if max is None else raised._least_with(max)
 
     def std(
         self, axis: None = None, dtype: None = None, out: None = None, ddof: int = 0
@@ -194,6 +206,9 @@ class Expression:
     def _function(self, name: str, *parameters: Array) -> Expression:
         return Formula.of(name, self, *parameters)
 
+    def _least_with(self, other: Any) -> Expression:
+        return Formula.of("minimum", self, other)
+
     def _take(self, rows: NDArray[np.intp]) -> Expression:
         return Formula("take", (self.unfolded(),), rows.shape, np.atleast_1d(rows))
 
@@ -216,9 +231,6 @@ class Expression:
     def __round__(self, digits: int = 0) -> NoReturn:
         refuse("rounding")
 
-    def __abs__(self) -> NoReturn:
-        refuse("an absolute value; write c.join(a, -a).max()")
-
     def __bool__(self) -> NoReturn:
         refuse("a condition on a term")
 
@@ -226,7 +238,11 @@ class Expression:
         refuse("a function of plain numbers, such as math.sqrt")
 
     def __lt__(self, other: Any) -> NoReturn:
-        refuse(f"a comparison, nor Python's min or max; {_LEAST}")
+        raise ComparisonError(
+            "A metric cannot use a comparison, since its outcome depends on the classifier. For "
+            "the lesser or greater of two values write np.minimum(a, b) or np.maximum(a, b), and "
+            "for that of several c.join(a, b, ...).min() or .max()."
+        )
 
     # Without the last two, `c.tp[0] == 0` would quietly be False.
     __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __lt__
@@ -287,6 +303,10 @@ def as_formula(value: Any) -> Formula:
 def constant(value: Any) -> Array | None:
     """Return a value as plain numbers, or None if it depends on the predictions."""
     return value.known() if isinstance(value, Expression) else numbers(value)
+
+
+def _negated(value: Any) -> Expression | Array:
+    return -(value if isinstance(value, Expression) else numbers(value))
 
 
 def numbers(value: Any) -> Array:
