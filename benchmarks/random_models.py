@@ -1,0 +1,44 @@
+"""Solve seeded random cvxpy models, and judge each outcome by plain NumPy on a grid.
+
+Each finding is printed with one line of Python that reproduces it.
+"""
+
+import argparse
+import time
+from collections import Counter
+
+from benchmarks.common import print_machine, print_table
+from benchmarks.model_generator.forms import random_model
+from benchmarks.model_generator.judge import judge
+from benchmarks.model_generator.model import PREAMBLE
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=5_000)
+    parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of a range")
+    parser.add_argument("--time-limit", type=float, default=2.0, help="for each solve, in seconds")
+    arguments = parser.parse_args()
+    seeds = arguments.seeds or range(arguments.first_seed, arguments.first_seed + arguments.count)
+    print_machine()
+    print(f"Each reproduction runs after: {PREAMBLE}")
+    outcomes: Counter[str] = Counter()
+    faults: Counter[str] = Counter()
+    start = time.process_time()
+    for seed in seeds:
+        model = random_model(seed)
+        verdict = judge(model, arguments.time_limit)
+        outcomes[verdict.outcome] += 1
+        if verdict.fault:
+            faults[verdict.fault] += 1
+            print(f"seed {seed}, {verdict.fault}: {verdict.detail}")
+            print(f"    {model.reproduction()}", flush=True)
+    print_table(["outcome", "models"], outcomes.most_common())
+    print_table(["finding", "models"], faults.most_common() or [("none", 0)])
+    print(f"The run took {time.process_time() - start:.0f} s of processor time.")
+    raise SystemExit(1 if faults else 0)
+
+
+if __name__ == "__main__":
+    main()
