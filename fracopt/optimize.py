@@ -1,43 +1,37 @@
-"""`maximize` and `minimize`, for an objective and a set."""
+"""`maximize`, `minimize` and `solve`: the entries to the table of methods."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from fracopt import methods
 from fracopt.core.checks import RandomState
 from fracopt.core.constraints import Constraint
-from fracopt.core.errors import DenominatorError, DenominatorOnUnboundedSetError, UnboundedSetError
 from fracopt.core.mixture import Mixture
+from fracopt.core.objective import ObjectiveLike
+from fracopt.core.options import Callback, Options
 from fracopt.core.oracle import Oracle
-from fracopt.core.result import Result, Status
-from fracopt.sets.polytope import Polytope
-from fracopt.solvers.dispatch import solve
-from fracopt.solvers.search import Callback, Search
+from fracopt.core.result import Result
+from fracopt.solvers.oracle.problem import OracleProblem
 
-
-class _Default(int):
-    """A default that can be told from the same number when the caller gives it."""
-
-
-_USUAL_STARTS = _Default(20)
-#: Beyond so many rows and variables, twenty starts would take minutes.
-_HUGE = 5000
-_ONE_START = "On a polytope this large the default is one start; pass n_starts for more."
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 def maximize(
-    objective: Any,
+    objective: ObjectiveLike,
     oracle: Oracle,
     *,
     constraints: Sequence[Constraint] = (),
-    certify: bool = False,
+    certify: bool | None = None,
     integer: bool = False,
-    n_starts: int = _USUAL_STARTS,
+    n_starts: int | None = None,
     x0: ArrayLike | None = None,
-    tol: float = 1e-6,
-    rtol: float = 0.0,
+    tol: float | None = None,
+    rtol: float | None = None,
     max_iter: int | None = None,
     time_limit: float | None = None,
     random_state: RandomState = 0,
@@ -48,9 +42,8 @@ def maximize(
 
     A linear objective takes one oracle call, one ratio `dinkelbach`, a concave objective
     `frank_wolfe`, and a minimum of ratios the generalized Dinkelbach method. With an exact oracle
-    these are proven optimal. A sum of ratios takes `alternating_maximization`, which finds a
-    stationary point, or `branch_and_bound` with ``certify=True``. Any other objective takes
-    `frank_wolfe` from several starts, to a stationary point.
+    these are proven optimal. Any other objective takes `frank_wolfe` from several starts, which
+    finds a stationary point. For a sum of ratios, `branch_and_bound` then tries to prove it.
 
     Parameters
     ----------
@@ -62,21 +55,20 @@ def maximize(
         From `at_least` and `at_most`. If no point is found that meets them, even because a limit
         struck first, the status is `INFEASIBLE` or `NO_FEASIBLE_POINT`.
     certify
-        Prove the global optimum. It raises an error if the problem or the oracle allows no proof.
+        True proves the global optimum however long that takes, and raises an error if the problem
+        or the oracle allows no proof. False searches locally only. By default a local search is
+        followed by about half a second of proof, unless you pass `x0` or `n_starts`.
     integer
-        Return no mixture. On a `CvxpySet` with integer variables, x is then an integer point, as it
-        always is on a `Polytope` with ``integrality``. On any other set it is one of the oracle's
-        own answers, and the bound is that of their convex hull.
+        Return one of your oracle's own answers, and no mixture of them. The bound is that of their
+        convex hull. A `Polytope` or `CvxpySet` with integer variables needs no such flag.
     n_starts, random_state
-        The number of starts, and their seed, for a problem that can have several peaks. Each start
-        solves several linear programs, so on a `Polytope` with over 5,000 rows and variables in
-        all, and over 300 of each, the default is one start.
+        The number of starts, and their seed, for a problem that can have several peaks. By default
+        there are 20, or as many as about twenty seconds of work allow.
     x0
         A point of the set from which a local solver starts, if it meets the linear constraints.
-    tol
-        The absolute gap within which a result is optimal.
-    rtol
-        The same gap, as a share of the value. Meeting either one is enough.
+    tol, rtol
+        The gap within which a result is optimal: as a number, and as a share of the value. Meeting
+        either is enough. Both are 1e-6 by default, but if you give only `tol`, it alone counts.
     max_iter, time_limit
         Limits in steps (1,000 per start by default, and none for a proof) and in seconds. The best
         point so far is returned at a limit, and after Ctrl-C.
@@ -89,7 +81,7 @@ def maximize(
     ------
     EmptySetError, UnboundedSetError, DenominatorError
         If the problem has no answer. For ratios on a built-in set, the set may be unbounded and a
-        denominator may touch zero, as long as the optimum is attained.
+        denominator may touch zero, as long as the objective is bounded.
 
     Examples
     --------
@@ -99,20 +91,24 @@ def maximize(
     >>> r.status.name, round(r.value, 5), r.x.round(3)
     ('OPTIMAL', 6.43002, array([0.884, 0.116, 0.   ]))
     """
-    return _solve(sense="max", **locals())
+    options = Options(
+        certify, n_starts, x0, tol, rtol, max_iter, time_limit, random_state, progress, callback
+    )
+    problem = OracleProblem.read(objective, oracle, options, "max", constraints, integer)
+    return methods.solve(problem, options)
 
 
 def minimize(
-    objective: Any,
+    objective: ObjectiveLike,
     oracle: Oracle,
     *,
     constraints: Sequence[Constraint] = (),
-    certify: bool = False,
+    certify: bool | None = None,
     integer: bool = False,
-    n_starts: int = _USUAL_STARTS,
+    n_starts: int | None = None,
     x0: ArrayLike | None = None,
-    tol: float = 1e-6,
-    rtol: float = 0.0,
+    tol: float | None = None,
+    rtol: float | None = None,
     max_iter: int | None = None,
     time_limit: float | None = None,
     random_state: RandomState = 0,
@@ -128,53 +124,71 @@ def minimize(
     >>> r.status.name, r.value, r.bound
     ('OPTIMAL', 0.5, 0.5)
     """
-    return _solve(sense="min", **locals())
-
-
-def _solve(
-    objective: Any, oracle: Oracle, *, sense: Any, constraints: Any, integer: bool, **options: Any
-) -> Result[Mixture]:
-    """Solve by the oracle, unless the problem needs the set's own data."""
-    integer = bool(integer) or (isinstance(oracle, Polytope) and oracle.integer)
-    search = Search(
-        objective, oracle, sense=sense, constraints=constraints, integer=integer, **options
+    options = Options(
+        certify, n_starts, x0, tol, rtol, max_iter, time_limit, random_state, progress, callback
     )
-    if integer and search.base.oracle.integer and _can_restate(search, oracle):
-        return _restated(search, oracle, options)
-    engine = search.base.oracle.large() if search.n_starts is _USUAL_STARTS else None
-    if thrifty := engine is not None and sum(engine.program.matrix.shape) > _HUGE:
-        search.n_starts = 1
-    try:
-        result = solve(search)
-        if thrifty and result.status is Status.STATIONARY:
-            return replace(result, message=f"{_ONE_START} {result.message}")
-        return result
-    except (UnboundedSetError, DenominatorError) as error:
-        # An oracle needs a compact set and positive floors, which a lift does not.
-        at_vertex = search.problem.kind == "one ratio" and not search.problem.constraints
-        of_hull = search.base.oracle.integer and not at_vertex
-        if integer or of_hull or not _can_restate(search, oracle):
-            raise
-        first = type(error)
-    try:
-        return _restated(search, oracle, options)
-    except (UnboundedSetError, DenominatorError) as error:
-        if isinstance(error, first):
-            raise
-        raise DenominatorOnUnboundedSetError(
-            str(error), getattr(error, "direction", None)
-        ) from None
+    problem = OracleProblem.read(objective, oracle, options, "min", constraints, integer)
+    return methods.solve(problem, options)
 
 
-def _can_restate(search: Search, oracle: Oracle) -> bool:
-    if search.base.oracle.nearest is None:  # a user's oracle, for which cvxpy need not load
-        return False
-    from fracopt.modelling.restate import can_restate
+def solve(
+    problem: cp.Problem,
+    *,
+    certify: bool | None = None,
+    n_starts: int | None = None,
+    x0: ArrayLike | None = None,
+    tol: float | None = None,
+    rtol: float | None = None,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    random_state: RandomState = 0,
+    progress: bool = False,
+    callback: Callback | None = None,
+) -> Result[Mixture]:
+    """Solve a cvxpy problem that holds ratios, as it is written, and set its variables' values.
 
-    return can_restate(search.problem, oracle)
+    Each ratio must be concave over convex where a higher value is better, and convex over concave
+    where a lower one is. Over an affine denominator, the numerator may have any sign. One ratio,
+    the least of several, and a problem with none are solved with a proof. A sum of ratios, or of
+    increasing concave functions of them, takes Benson's alternation from several starts, and then
+    branch and bound. Constraints may compare ratios with constants, and variables may be integer.
+    Every answer is checked on the problem's own expressions before it is returned.
 
+    Parameters
+    ----------
+    problem
+        A ``cvxpy.Problem``, DCP or not. Its parameters are read at each call.
+    certify, n_starts, x0, tol, rtol, max_iter, time_limit, random_state, progress, callback
+        As for `maximize`. The time that cvxpy takes to compile counts toward the limit.
 
-def _restated(search: Search, oracle: Oracle, options: dict[str, Any]) -> Result[Mixture]:
-    from fracopt.modelling.restate import solve_restated
+    Returns
+    -------
+    Result
+        Its ``x`` is the one variable's value, or else the entries of ``problem.variables()`` one
+        after another, each row by row. `x0` has the same form.
 
-    return solve_restated(search, oracle, options)
+    Raises
+    ------
+    ValueError
+        If the problem is outside this class. The message shows the part that is.
+    EmptySetError, UnboundedSetError, DenominatorError
+        If the problem has no answer: no point, an unbounded objective, or a denominator that
+        changes sign.
+
+    Examples
+    --------
+    >>> import cvxpy as cp, fracopt as fo
+    >>> power = cp.Variable(nonneg=True)
+    >>> r = fo.solve(cp.Problem(cp.Maximize(cp.log1p(power) / (power + 1))))
+    >>> r.status.name, round(r.value, 6), round(float(power.value), 3)  # 1 / e, at e - 1
+    ('OPTIMAL', 0.367879, 1.718)
+    """
+    from fracopt.modelling.model import CvxpyModel  # `maximize` need not wait for cvxpy to load
+
+    options = Options(
+        certify, n_starts, x0, tol, rtol, max_iter, time_limit, random_state, progress, callback
+    )
+    model = CvxpyModel(problem)
+    result = methods.solve(model, options)
+    model.unpack(result)
+    return result

@@ -13,7 +13,7 @@ class UnboundedSetError(ValueError):
     Attributes
     ----------
     direction
-        A direction in which the set has no end, or None if none is known.
+        A direction in which the set is unbounded, or None if none is known.
     """
 
     def __init__(self, message: str = "", direction: Any = None) -> None:
@@ -25,15 +25,15 @@ class DenominatorError(ValueError):
     """A denominator reaches zero, or changes sign, on the feasible set."""
 
 
-class DenominatorOnUnboundedSetError(DenominatorError, UnboundedSetError):
-    """Both faults at once, so that code which expects either one catches it."""
-
-
 class LimitReached(Exception):
     """Unwinds a solve from any depth; the message says which limit."""
 
     def __init__(self, message: str = "Reached time_limit. Raise it to go on.") -> None:
         super().__init__(message)
+
+
+class WorkLimitReached(Exception):
+    """Ends a step that was given a limit on its work, such as the short proof of a default call."""
 
 
 class Unprovable(Exception):

@@ -14,6 +14,8 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Shape
 from fracopt.core.checks import check_choice, finite_array
 
+#: A `SumOfRatios`, any function that also has a ``gradient``, or linear coefficients.
+ObjectiveLike: TypeAlias = Callable[[Array], float] | ArrayLike
 Curvature: TypeAlias = Literal["linear", "concave", "convex", "unknown"]
 
 
@@ -73,9 +75,6 @@ class Composite(ABC):
     terms: Affine
     outcomes_per_part = 1  # 2 for ratios, each of which has a numerator and a denominator
     user_defined = False  # a Python function: slow, and its curvature is taken on trust
-    problem_kind: Any = (
-        None  # of the problem that maximizes it, where no class of `core` shows that
-    )
 
     @property
     def shape(self) -> Shape:

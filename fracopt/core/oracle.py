@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import ArrayLike
 
-from fracopt.core.arrays import Array, Shape
+from fracopt.core.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,57 +61,3 @@ class LinearMaxOracle(Protocol):
 
 
 Oracle: TypeAlias = LinearMaxOracle | Callable[[Array], OracleAnswer | ArrayLike]
-
-
-class Clock(NamedTuple):
-    """The time limit of the solve that is asking an oracle."""
-
-    deadline: float = math.inf  # by `time.monotonic`
-    has_point: bool = False  # without one, a solver must go on until it finds one
-
-
-#: Lets the limit reach a built-in set's solver, even through a function that wraps the set.
-CLOCK = ContextVar("CLOCK", default=Clock())  # noqa: B039
-
-
-class Capabilities(NamedTuple):
-    """An oracle's optional members, which docs/oracles.md describes. Nothing else reads them."""
-
-    maximize: Callable[[Array], Any]
-    maximize_each: Callable[[Array], Any] | None
-    shape: Shape | None
-    default_shape: Shape | None  # serves an objective that states none
-    heuristic: bool
-    condition: str
-    violation: Callable[[Array], float]
-    reset: Callable[[], None]
-    integer: bool
-    program: Callable[[], Any] | None  # a built-in set's data, for a relaxation to hold directly
-    nearest: Callable[[Array], Array] | None  # a built-in set's point nearest to a flat one
-    large: Callable[[], Any]  # a built-in set's `LinearEngine`, if each solve is dear; else None
-    factors: int  # a product of so many sets has their points side by side, and their witnesses
-
-
-def capabilities(oracle: Oracle) -> Capabilities:
-    """Read what an oracle offers. A plain function offers only itself."""
-    maximize, shape = getattr(oracle, "maximize", oracle), getattr(oracle, "shape", None)
-    if not callable(maximize):
-        raise TypeError(
-            "oracle must have a method maximize(direction), or be a function of the "
-            f"direction; got {type(oracle).__name__}."
-        )
-    return Capabilities(
-        maximize,
-        getattr(oracle, "maximize_each", None),
-        shape,
-        shape or getattr(oracle, "_default_shape", None),
-        bool(getattr(oracle, "heuristic", False)),
-        getattr(oracle, "condition", ""),
-        getattr(oracle, "violation", lambda x: 0.0),
-        getattr(oracle, "reset", lambda: None),
-        integer := bool(getattr(oracle, "integer", False)),
-        None if integer else getattr(oracle, "_program", None),  # rows do not describe a hull
-        getattr(oracle, "_nearest", None),
-        getattr(oracle, "_large", lambda: None),
-        getattr(oracle, "_factors", 1),
-    )

@@ -1,16 +1,16 @@
-"""A problem as solvers see it. Its kind, derived here and nowhere else, decides the solver."""
+"""An objective with its constraints, and its kind, by which the table of methods goes."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Shape
+from fracopt.core.arrays import Array, Shape
 from fracopt.core.checks import finite_array
 from fracopt.core.constraints import Constraint
 from fracopt.core.objective import Composite, Custom, is_concave
@@ -25,15 +25,33 @@ Kind: TypeAlias = Literal[
     "concave",
     "general",
     "constrained",
-    "convex program",
-    "one lifted ratio",
-    "minimum of lifted ratios",
-    "sum of lifted ratios",
-    "lifted ratios in integers",
 ]
 #: The kinds whose objective is a `SumOfRatios`, and those whose objective is any `Ratios`.
 SUMS: tuple[Kind, ...] = ("linear", "one ratio", "sum of ratios")
 RATIOS = (*SUMS, "minimum of ratios")
+
+
+class UserProblem(Protocol):
+    """A problem as its user wrote it, on which every answer is judged."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def sense(self) -> Sense: ...
+
+    @property
+    def sign(self) -> float: ...
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]: ...
+
+    @property
+    def integer(self) -> bool: ...
+
+    def evaluate(self, x: Array) -> tuple[float, str]:
+        """Return the stated objective at a flat x, and a sentence if x is not feasible."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +61,11 @@ class Problem:
     stated: Composite
     sense: Sense = "max"
     constraints: tuple[Constraint, ...] = ()
+    integer: bool = False  # whether x must be an integer point, or one of the oracle's own answers
+
+    @property
+    def shape(self) -> Shape:
+        return self.stated.shape
 
     @property
     def sign(self) -> float:
@@ -53,6 +76,10 @@ class Problem:
     def objective(self) -> Composite:
         """The function that is maximized."""
         return self.stated if self.sense == "max" else -self.stated
+
+    def evaluate(self, x: Array) -> tuple[float, str]:
+        """Return the stated objective at x. A subclass that knows the set also judges the point."""
+        return float(self.stated.values(x)), ""
 
     @cached_property
     def conditions(self) -> list[Constraint]:
@@ -91,7 +118,7 @@ def kind_of(f: object) -> Kind:
         return "minimum of ratios"
     if not isinstance(f, Composite):
         return "general"
-    return f.problem_kind or ("concave" if is_concave(f) else "general")
+    return "concave" if is_concave(f) else "general"
 
 
 def is_one_ratio(f: Any) -> bool:
@@ -103,12 +130,6 @@ def is_linear(condition: Constraint) -> bool:
     """Tell whether a constraint on an objective multiplies out to affine rows."""
     kind = kind_of(condition.quantity)
     return kind in ("linear", "one ratio") or (kind == "minimum of ratios" and condition.sign > 0)
-
-
-def require_sum(objective: object) -> None:
-    """Refuse anything but a `SumOfRatios`, for a solver that was called by name."""
-    if kind_of(objective) not in SUMS:
-        raise TypeError(f"objective must be a SumOfRatios, not {objective!r}. Use maximize.")
 
 
 def as_objective(objective: Any, shape: Shape | None, name: str = "objective") -> Composite:

@@ -11,7 +11,6 @@ from fracopt.core.constraints import Constraint
 from fracopt.core.mixture import Mixture
 
 INTERRUPTED = "Interrupted; this is the best point so far."
-HEURISTIC_STALL = "The oracle found no better direction. It is a heuristic, so nothing is proven."
 
 
 class Status(enum.Enum):
@@ -23,8 +22,10 @@ class Status(enum.Enum):
         A proven bound lies within ``tol``, or ``rtol``, of the value.
     STATIONARY
         No direction improves the point to first order. A better point may lie elsewhere.
+    FEASIBLE
+        A good point of which nothing more is known, as from rounding or a heuristic oracle.
     STALLED
-        Progress stopped without either of the above, as is usual with a heuristic oracle.
+        The method failed at what it set out to do. The point is feasible, and the bound holds.
     LIMIT_REACHED
         ``max_iter``, ``time_limit``, the callback or Ctrl-C ended the solve.
     INFEASIBLE
@@ -35,6 +36,7 @@ class Status(enum.Enum):
 
     OPTIMAL = "optimal"
     STATIONARY = "stationary"
+    FEASIBLE = "feasible"
     STALLED = "stalled"
     LIMIT_REACHED = "limit reached"
     INFEASIBLE = "infeasible"
@@ -89,7 +91,7 @@ class Result(Generic[MixtureT]):
     n_oracle_calls
         The number of linear maximizations.
     solver
-        The solver's name.
+        The name of the method that ran, or of the last if several did.
     sense
         ``"max"`` or ``"min"``.
     constraints
@@ -99,7 +101,9 @@ class Result(Generic[MixtureT]):
     interrupted
         Whether Ctrl-C ended the solve.
     integer
-        Whether `x` had to be an integer point, or one of the oracle's own answers.
+        Whether integrality was enforced: `x` is an integer point, or one of the oracle's answers.
+    attained
+        False if the optimum is a limit that no point reaches. `x` then comes close to it.
     """
 
     x: Array
@@ -116,6 +120,7 @@ class Result(Generic[MixtureT]):
     condition: str = ""
     interrupted: bool = False
     integer: bool = False
+    attained: bool = True
 
     @property
     def gap(self) -> float:
@@ -125,7 +130,8 @@ class Result(Generic[MixtureT]):
     def __repr__(self) -> str:
         proven = math.isfinite(self.gap)
         proof = f"gap {self.gap:.1e} {self.condition}".strip() if proven else "no bound"
+        calls = "call" if self.n_oracle_calls == 1 else "calls"
         return (
             f"<Result of {self.solver}: {self.status.value}, value {self.value:.7g}, {proof}, "
-            f"{self.n_oracle_calls} oracle call{'s' * (self.n_oracle_calls != 1)}>"
+            f"{self.n_oracle_calls} oracle {calls}>"
         )

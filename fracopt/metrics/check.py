@@ -9,11 +9,11 @@ import numpy as np
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite
 from fracopt.core.problem import Problem
+from fracopt.methods import methods_for
 from fracopt.metrics.affine import check_cell_classes
 from fracopt.metrics.bound import BoundMetric
 from fracopt.metrics.labels import brief
 from fracopt.metrics.space import Space
-from fracopt.solvers.dispatch import PROVERS, SOLVERS
 
 #: Random confusion matrices at which corrections are tried; fewer for very many classes.
 SAMPLES, SAMPLE_CELLS = 300, 3_000_000
@@ -149,10 +149,10 @@ def check_metric(
 
 
 def _solver_and_guarantee(problem: Problem) -> tuple[str, str]:
-    solver, proof = SOLVERS[problem.kind], "the global optimum, if the oracle is exact"
-    if problem.kind in PROVERS.names:
-        return solver.name.replace("_", " "), f"a stationary point; certify=True proves {proof}"
-    return solver.method, proof if problem.provable else "none"
+    method, proof = methods_for(problem)[0], "the global optimum, if the oracle is exact"
+    if method.local:
+        return method.description, f"a stationary point; branch and bound proves {proof}"
+    return method.description, proof if problem.provable else "none"
 
 
 def _harmful_correction(

@@ -9,9 +9,10 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from fracopt.core.errors import EmptySetError
 from fracopt.modelling.levels import Entangled, levels
-from fracopt.modelling.parts import Parts
 from fracopt.modelling.spellings import curvature, flat, shown, with_convex_ratios
 from fracopt.modelling.split import Ratio, Split
+from fracopt.modelling.terms import compile_terms
+from fracopt.solvers.conic.terms import RatioTerms
 
 #: The values that each kind of constraint allows its expression.
 ALLOWED = {
@@ -46,14 +47,16 @@ def convex_region(variables: Sequence[Any], constraints: Sequence[Any]) -> Regio
     if not pending:
         return region
     ratios = [ratio for _, own, _ in pending for ratio in own]
-    parts, ends = Parts(variables, convex, ratios), np.hstack([each[2] for each in pending])
-    parts.make_denominators_positive(np.isfinite(ends).any(axis=0))
+    terms, ends = compile_terms(variables, convex, ratios), np.hstack([each[2] for each in pending])
+    terms.make_denominators_positive(np.isfinite(ends).any(axis=0))
     start = 0
     for constraint, own, _ in pending:
         for ratio in own:
             entries = slice(start, start := start + ratio.stated.size)
-            region.constraints.extend(_multiplied_out(constraint, parts, entries, ends[:, entries]))
-            if parts.whole is not None or not parts.ends[0, parts.count :][entries].all():
+            region.constraints.extend(
+                _multiplied_out(constraint, ratio, terms, entries, ends[:, entries])
+            )
+            if terms.integer is not None or not terms.bounds[0, terms.count :][entries].all():
                 region.guards.append(ratio)
     return region
 
@@ -61,9 +64,9 @@ def convex_region(variables: Sequence[Any], constraints: Sequence[Any]) -> Regio
 def are_positive(variables: Sequence[Any], constraints: Sequence[Any], each: list[Any]) -> bool:
     """Whether these denominators are positive on the set. It is an error if one changes sign."""
     one = cp.Constant(1.0)
-    parts = Parts(variables, constraints, [Ratio(one / d, one, d, None) for d in each])
-    parts.make_denominators_positive(np.ones(parts.count))
-    return bool((parts.signs > 0).all())
+    terms = compile_terms(variables, constraints, [Ratio(one / d, one, d, None) for d in each])
+    terms.make_denominators_positive(np.ones(terms.count, bool))
+    return bool((terms.signs > 0).all())
 
 
 def _demands(constraint: Any) -> tuple[list[Ratio], Any]:
@@ -79,13 +82,15 @@ def _demands(constraint: Any) -> tuple[list[Ratio], Any]:
     return split.ratios, ends
 
 
-def _multiplied_out(constraint: Any, parts: Parts, entries: slice, ends: Any) -> list[Any]:
-    ratio, signs = parts.owners[entries.start][0], parts.signs[entries]
+def _multiplied_out(
+    constraint: Any, ratio: Ratio, terms: RatioTerms, entries: slice, ends: Any
+) -> list[Any]:
+    signs = terms.signs[entries]
     n, d = (flat(side + np.zeros(ratio.stated.shape)) for side in ratio[1:3])
     rows, exact = [], ends[0] == ends[1]
     for end, direction in (ends[0], 1.0), (ends[1], -1.0):
         # A floor of 0 or less on a ratio that is never negative asks nothing.
-        least = np.sort(direction * parts.ends[:, entries], axis=0)[0]
+        least = np.sort(direction * terms.bounds[:, entries], axis=0)[0]
         asked = np.isfinite(end) & ~((least >= 0) & (direction * end <= 0))
         if n.is_affine() and d.is_affine():
             asked = np.where(exact, direction > 0, asked)

@@ -18,12 +18,6 @@ from fracopt.modelling.atoms import exponent
 SHOWN = 400
 
 
-class NamedRatios(DivExpression):  # type: ignore[misc]
-    """Ratios that a message calls by a title and a number, since no user wrote them out."""
-
-    title = "ratio"
-
-
 def shown(node: Any) -> str:
     """Return an expression or a constraint as cvxpy prints it."""
     text = str(node)

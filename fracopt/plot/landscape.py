@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fracopt.core.arrays import Array
 from fracopt.core.errors import DenominatorError
-from fracopt.core.oracle import Oracle, capabilities
+from fracopt.core.oracle import Oracle
 from fracopt.core.problem import as_objective
 from fracopt.core.ratios import Ratios
 from fracopt.core.result import Result
@@ -20,6 +20,7 @@ from fracopt.plot import style, triangle
 from fracopt.plot.outline import has_area, mesh, outline
 from fracopt.plot.results import Results, named, runs
 from fracopt.sets.hull import Simplex
+from fracopt.solvers.oracle.capabilities import capabilities
 
 #: Light throughout, so that a path shows on any part of it.
 SHADES = LinearSegmentedColormap.from_list("fracopt", ["#FFFFFF", "#B9DAF0", "#5B9FD0"])

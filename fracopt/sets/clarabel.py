@@ -1,12 +1,14 @@
 """A thin layer over Clarabel, which gets a program in coordinates of ordinary size."""
 
 import math
+import threading
 from types import SimpleNamespace
 from typing import Any
 
 import clarabel
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import EPSILON, Array
 from fracopt.sets.engine import Attempt
 from fracopt.sets.program import Program
@@ -18,6 +20,10 @@ TOLERANCE = 1e-11
 CLAIMED_ERROR = 1e-8
 #: An iterate with entries of this size is of no use, and would overflow.
 DIVERGED = 1e60
+#: The work of one solve in estimated seconds, its caller's included: fixed, and for each entry.
+WORK, WORK_PER_ENTRY = 1e-3, 1e-5
+#: A solve of more entries than this is long enough for Ctrl-C to interrupt it.
+INTERRUPTIBLE = 10_000
 
 _MEANINGS: dict[str, Any] = {
     "Solved": "solved",
@@ -27,6 +33,7 @@ _MEANINGS: dict[str, Any] = {
     "DualInfeasible": "unbounded",
     "AlmostDualInfeasible": "unbounded",
     "MaxTime": "out of time",
+    "CallbackTerminated": "out of time",
 }  # any other status is a failure, whose last iterate may still be of use
 
 
@@ -74,7 +81,7 @@ class Model:
         settings.iterative_refinement_enable = not quick
         data = self._quadratic, (-scaled).tolist(), self._matrix, self._sides.tolist(), self._cones
         try:
-            solution = clarabel.DefaultSolver(*data, settings).solve()
+            solution = self._run(clarabel.DefaultSolver(*data, settings))
         except BaseException as error:
             if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
                 raise
@@ -92,6 +99,15 @@ class Model:
         slack += EPSILON * float(np.abs(y) @ self.program.slacks(x)[1])
         claim = float(costs @ x) + slack if status == "solved" else math.inf
         return Attempt(status, scaling, x, y, claim)
+
+    def _run(self, solver: clarabel.DefaultSolver) -> clarabel.DefaultSolution:
+        clock.spend(WORK + WORK_PER_ENTRY * len(self._matrix.data))
+        if len(self._matrix.data) <= INTERRUPTIBLE:
+            return solver.solve()
+        cancelled = threading.Event()
+        solver.set_termination_callback(lambda info: cancelled.is_set())
+        with clock.on_ctrl_c(cancelled.set):
+            return solver.solve()
 
 
 def _by_columns(row: Any, column: Any, values: Array, shape: tuple[int, int]) -> Any:

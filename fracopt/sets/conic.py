@@ -1,14 +1,15 @@
 """Conic programs, by Clarabel. Its points are drawn into the set, and its multipliers checked."""
 
 import math
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
+from fracopt.core import clock
+from fracopt.core.affine import Affine
 from fracopt.core.arrays import EPSILON, Array, dense
 from fracopt.core.errors import LimitReached, UnboundedSetError
-from fracopt.core.oracle import CLOCK, OracleAnswer
+from fracopt.core.oracle import OracleAnswer
 from fracopt.sets.clarabel import Model
 from fracopt.sets.cones import TINY
 from fracopt.sets.engine import Attempt, Engine, Judged
@@ -16,8 +17,8 @@ from fracopt.sets.program import Program
 from fracopt.sets.scaling import ORDINARY, Scaling, around, by_data, by_ranges, power_of_two
 
 #: Each missing end of a range costs one solve. None is sought if their number times the entries
-#: of the matrix is above this, which is a few seconds' work, or this many seconds past the limit.
-MAX_RANGE_WORK, GRACE = 5e6, 0.5
+#: of the matrix is above this, which is a few seconds' work.
+MAX_RANGE_WORK = 5e6
 #: Each move of the origin gains several digits.
 MAX_ZOOMS = 3
 #: Shares of the way to the centre by which a point just outside the set is moved.
@@ -70,6 +71,13 @@ class ConicEngine(Engine):
                 self._find_centre()
             assert self._centre is not None
             return self._centre.x
+
+    def is_bounded(self, maps: Affine) -> bool:
+        """Whether these maps have proven ranges. A ray of a cone program is hard to tell."""
+        with self._lock:
+            if np.isinf(maps.enclose(self.program.ranges)).any():
+                self.explore()
+            return bool(np.isfinite(maps.enclose(self.program.ranges)).all())
 
     def _attempts(self, costs: Array) -> Iterator[Attempt]:
         explore = self._may_explore and not self._explored
@@ -187,7 +195,7 @@ class ConicEngine(Engine):
         ranges, box, attempts = program.ranges, program.ranges.copy(), {}
         for end, j in np.argwhere(np.isinf(ranges)).tolist():
             costs = signs[end] * np.eye(1, len(inside), j)[0]
-            if time.monotonic() > CLOCK.get().deadline + GRACE:
+            if clock.current().seconds_left(grace=True) == 0:
                 return
             attempt = next(filter(self._is_sound, self._attempts(costs)), None)
             if attempt is not None and attempt.x is not None:

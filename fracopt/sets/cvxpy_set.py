@@ -11,52 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, Shape, dense
+from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import UnboundedSetError
 from fracopt.core.objective import flat_point
 from fracopt.core.oracle import OracleAnswer
 from fracopt.sets.compilation import claim_ids, compile_set, entry_name
 from fracopt.sets.engine import Engine
 from fracopt.sets.integer import engine_for
+from fracopt.sets.program import Program
 
 
-class CompiledSet:
-    """The values that affine maps take on an engine's program."""
-
-    def __init__(self, engine: Engine, maps: Affine, shape: Shape) -> None:
-        self._parts, self.shape = (engine, maps), shape
-
-    def maximize(self, direction: ArrayLike) -> OracleAnswer:
-        """Return a point that maximizes ``<direction, x>``, with a bound on the maximum."""
-        slopes, (engine, maps) = flat_point("direction", direction, self.shape), self._solver()
-        costs = maps.direction(slopes)
-        try:
-            answer = engine.maximize(costs)
-        except UnboundedSetError as error:
-            if error.direction is not None:
-                error.direction = (maps.matrix @ error.direction).reshape(self.shape)
-            raise
-        point = maps(answer.point) + 0.0  # adding 0 turns -0.0 into 0.0
-        bound = float(slopes @ point + (answer.bound - costs @ answer.point))
-        return replace(answer, point=point.reshape(self.shape), bound=bound)
-
-    def violation(self, x: ArrayLike) -> float:
-        """Return the largest coordinate of the step from `x` to the nearest point; 0 inside.
-
-        It is as accurate as the solver. A mixture of an integer set's points is not in the set.
-        """
-        point = flat_point("x", x, self.shape)
-        return float(np.abs(self._nearest(point) - point).max())
-
-    def _nearest(self, x: Array) -> Array:
-        engine, maps = self._solver()
-        return engine.nearest(maps, x)
-
-    def _solver(self) -> tuple[Engine, Affine]:
-        return self._parts
-
-
-class CvxpySet(CompiledSet):
+class CvxpySet:
     """The values that a cvxpy variable can take under cvxpy constraints.
 
     cvxpy compiles the constraints once, and again when a parameter changes. HiGHS solves linear
@@ -80,9 +45,8 @@ class CvxpySet(CompiledSet):
     shape
         The shape of a point.
     integer
-        Whether any variable is integer or boolean. Solvers then work on the convex hull of the
-        set. The answer to one ratio is still a point of the set; other answers can be mixtures,
-        and their message says so, unless `maximize` is given ``integer=True``.
+        Whether any variable is integer or boolean. Results are then points of the set, and
+        never mixtures. To work on its convex hull, pass ``X.maximize`` as the oracle.
 
     Examples
     --------
@@ -105,6 +69,40 @@ class CvxpySet(CompiledSet):
         self._parameters = whole.parameters()
         self._compiled: tuple[list[bytes | None], Engine, Affine] | None = None
         self._lock = threading.Lock()
+
+    def maximize(self, direction: ArrayLike) -> OracleAnswer:
+        """Return a point that maximizes ``<direction, x>``, with a bound on the maximum."""
+        slopes, (engine, maps) = flat_point("direction", direction, self.shape), self._solver()
+        costs = maps.direction(slopes)
+        try:
+            answer = engine.maximize(costs)
+        except UnboundedSetError as error:
+            if error.direction is not None:
+                error.direction = (maps.matrix @ error.direction).reshape(self.shape)
+            raise
+        point = maps(answer.point) + 0.0  # adding 0 turns -0.0 into 0.0
+        bound = float(slopes @ point + (answer.bound - costs @ answer.point))
+        return replace(answer, point=point.reshape(self.shape), bound=bound)
+
+    def violation(self, x: ArrayLike) -> float:
+        """Return the largest coordinate of the step from `x` to the nearest point; 0 inside.
+
+        It is as accurate as the solver.
+        """
+        point = flat_point("x", x, self.shape)
+        return float(np.abs(self._nearest(point) - point).max())
+
+    def _nearest(self, x: Array) -> Array:
+        engine, maps = self._solver()
+        return engine.nearest(maps, x)
+
+    def _description(self) -> tuple[Program, Affine]:
+        engine, maps = self._solver()
+        return engine.program, maps
+
+    def _is_bounded(self) -> bool:
+        engine, maps = self._solver()
+        return engine.is_bounded(maps)
 
     def _solver(self) -> tuple[Engine, Affine]:
         """Return the engine for the parameters' values, and the map from its points to x."""

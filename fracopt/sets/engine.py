@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +11,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import EPSILON, Array, padded, stack_rows
 from fracopt.core.errors import EmptySetError, LimitReached, UnboundedSetError
-from fracopt.core.oracle import CLOCK, OracleAnswer
-from fracopt.sets.program import FEASIBILITY, Program
+from fracopt.core.oracle import OracleAnswer
+from fracopt.core.tolerances import FEASIBILITY
+from fracopt.sets.program import Program
 from fracopt.sets.scaling import Scaling, by_data
 
 #: Seconds that one solve gets even when the time is up, so that a small one is never cut short.
@@ -43,7 +44,7 @@ class Engine(ABC):
     """Subclasses run a solver. This class alone decides what is returned, and what is claimed."""
 
     solver: str
-    large = False  # whether a solve is so dear that it pays to avoid some
+    large = False  # whether a solve is so expensive that it pays to avoid some
     noise: float  # in a solver's units, a number below this may stand for 0
     clean: float  # a miss that no further solve need improve
     accuracy: float  # the same for a gap, as a share of the objective's terms
@@ -105,11 +106,18 @@ class Engine(ABC):
         point = self._judged(x, self.scaling)
         return point.x if self._is_point(point) else None
 
-    def seconds_left(self, *, for_a_point: bool = False) -> float:
-        """Return a solver's time. One that has no point until it ends is not stopped before one."""
-        deadline, has_point = CLOCK.get()
-        limited = has_point or for_a_point
-        return max(deadline - time.monotonic(), LEAST_SECONDS) if limited else math.inf
+    def is_bounded(self, maps: Affine) -> bool:
+        """Whether no ray of the set moves these maps. Any ray moves a random sum of them."""
+        low, high = np.isinf(maps.enclose(self.program.ranges))
+        shares = np.random.default_rng(0).uniform(1, 2, len(maps))
+        shares /= abs(maps.matrix) @ self.scaling.units + np.finfo(float).tiny
+        one_sided, free = shares * (high * 1.0 - low), shares * (high & low)
+        tries = [one_sided, *((free, -free) if free.any() else ())]
+        return all(self.ray(maps.direction(each)) is None for each in tries)
+
+    def seconds_left(self) -> float:
+        """Return the time for one solve."""
+        return max(clock.seconds_left(), LEAST_SECONDS)
 
     def _keep(self, attempt: Attempt) -> None:
         """Learn from the attempt that succeeded."""

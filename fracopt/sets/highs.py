@@ -2,25 +2,35 @@
 
 import math
 import os
-from typing import Any, Literal
+import threading
+from typing import Literal, TypeAlias
 
 import highspy
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix, entries
 
 #: The tightest primal and dual tolerance at which HiGHS stays reliable.
 LP_TOLERANCE = 1e-9
 #: HiGHS drops entries up to this size, which is the least that it allows.
 DROPPED = 1e-12
+#: Work in estimated seconds. A small program costs a fixed part, its caller's included, and a part
+#: for each entry. A large one costs a part for each row and pivot, and for each entry and
+#: interior-point iteration.
+WORK, WORK_PER_ENTRY, WORK_PER_PIVOT, WORK_PER_ITERATION = 2e-4, 1e-7, 1e-7, 1e-6
 
-_Status = highspy.HighsModelStatus
-OPTIMAL, INFEASIBLE, OUT_OF_TIME = _Status.kOptimal, _Status.kInfeasible, _Status.kTimeLimit
+Model: TypeAlias = highspy.Highs
+Basis: TypeAlias = highspy.HighsBasis
+Status: TypeAlias = highspy.HighsModelStatus
+Meaning: TypeAlias = Literal["solved", "infeasible", "unbounded", "failed", "out of time"]
+
+OPTIMAL, INFEASIBLE, OUT_OF_TIME = Status.kOptimal, Status.kInfeasible, Status.kTimeLimit
 DUAL_SIMPLEX = 1  # HiGHS's code; a basis stays dual feasible when only the bounds change
 PRIMAL_SIMPLEX = 4  # HiGHS's code; a basis stays primal feasible when only the costs change
 _NO_LIMIT = 2**31 - 1
 
-_OPTIONS = {
+_OPTIONS: dict[str, float | str] = {
     "output_flag": False,
     "presolve": "off",  # presolve would discard the warm start
     "primal_feasibility_tolerance": LP_TOLERANCE,
@@ -38,7 +48,7 @@ if hasattr(os, "register_at_fork"):
 
 def linear_program(
     matrix: Matrix, row_lower: Array, row_upper: Array, lower: Array, upper: Array
-) -> Any:
+) -> Model:
     """Return a silent HiGHS model that maximizes over the rows and bounds, with zero costs."""
     model = highspy.Highs()
     set_options(model, **_OPTIONS)
@@ -48,26 +58,26 @@ def linear_program(
     return model
 
 
-def checked(code: Any) -> None:
+def checked(code: highspy.HighsStatus) -> None:
     """Raise if HiGHS refused a change. It then keeps the old model, and says so only by a code."""
     if code == highspy.HighsStatus.kError:
         raise ValueError("HiGHS refuses the data, whose sizes overflow. Rescale them.")
 
 
-def set_options(model: Any, **options: Any) -> None:
+def set_options(model: Model, **options: float | str) -> None:
     for name, value in options.items():
         checked(model.setOptionValue(name, value))
 
 
-def set_costs(model: Any, costs: Array) -> None:
+def set_costs(model: Model, costs: Array) -> None:
     checked(model.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs))
 
 
-def set_bounds(model: Any, lower: Array, upper: Array) -> None:
+def set_bounds(model: Model, lower: Array, upper: Array) -> None:
     checked(model.changeColsBounds(len(lower), np.arange(len(lower), dtype=np.int32), lower, upper))
 
 
-def limit_time(model: Any, seconds: float) -> None:
+def limit_time(model: Model, seconds: float) -> None:
     model.setOptionValue("time_limit", model.getRunTime() + seconds)  # HiGHS adds up its runs
 
 
@@ -78,33 +88,58 @@ def compressed(matrix: Matrix, shift: int = 0) -> tuple[int, Array, Array, Array
     return len(values), starts.astype(np.int32), columns.astype(np.int32) + shift, values
 
 
-def meaning(status: Any) -> Literal["solved", "infeasible", "unbounded", "failed", "out of time"]:
+def meaning(status: Status) -> Meaning:
     """Sort HiGHS's statuses. "Unbounded" may also mean empty, which the caller must tell."""
-    if status in (_Status.kUnbounded, _Status.kUnboundedOrInfeasible):
+    if status in (Status.kUnbounded, Status.kUnboundedOrInfeasible):
         return "unbounded"
-    if status == _Status.kMemoryLimit:
+    if status == Status.kMemoryLimit:
         raise MemoryError("HiGHS ran out of memory.")
-    known: dict[Any, Any] = {
+    known: dict[Status, Meaning] = {
         OPTIMAL: "solved",
         INFEASIBLE: "infeasible",
         OUT_OF_TIME: "out of time",
     }
-    return known.get(status, "failed")  # type: ignore[no-any-return]
+    return known.get(status, "failed")
 
 
-def dual_ray(model: Any) -> Array:
+def dual_ray(model: Model) -> Array:
     """Return the multipliers that show an infeasible model to be so, or zeros if there are none."""
     _, found, ray = model.getDualRay()
     return np.asarray(ray) if found else np.zeros(model.getNumRow())
 
 
-def run(model: Any) -> Any:
+def run(model: Model) -> Status:
     """Solve once. After an error the model's status may be that of the solve before."""
+    clock.spend(WORK + WORK_PER_ENTRY * model.getNumNz())
     failed = model.run() == highspy.HighsStatus.kError
-    return _Status.kSolveError if failed else model.getModelStatus()
+    return Status.kSolveError if failed else model.getModelStatus()
 
 
-def solve(model: Any) -> Any:
+def run_long(model: Model) -> Status:
+    """Like `run`, for a solve that Ctrl-C must be able to stop. It then counts as out of time."""
+    cancelled = threading.Event()
+
+    def poll(event: highspy.HighsCallbackEvent) -> None:
+        event.interrupt(cancelled.is_set())
+
+    callbacks = model.cbSimplexInterrupt, model.cbIpmInterrupt, model.cbMipInterrupt
+    for callback in callbacks:
+        callback.subscribe(poll)
+    try:
+        with clock.on_ctrl_c(cancelled.set):
+            status = run(model)
+    finally:
+        for callback in callbacks:
+            callback.unsubscribe(poll)
+    info = model.getInfo()
+    pivots = max(info.simplex_iteration_count, 0) + max(info.crossover_iteration_count, 0)
+    clock.spend(WORK_PER_PIVOT * pivots * model.getNumRow())
+    clock.spend(WORK_PER_ITERATION * max(info.ipm_iteration_count, 0) * model.getNumNz())
+    clock.spend(WORK * max(info.mip_node_count, 0))
+    return OUT_OF_TIME if status == Status.kInterrupt else status
+
+
+def solve(model: Model) -> Status:
     """Solve from the last basis and return the status, retrying cold if that is not optimal.
 
     The primal simplex method gives up on about one small, well-scaled polytope in 300, even from
@@ -124,11 +159,11 @@ def solve(model: Any) -> Any:
     return status
 
 
-def solve_large(model: Any, pivots: int) -> Any:
+def solve_large(model: Model, pivots: int) -> Status:
     """Try a few pivots from the last basis, and then the interior-point method with crossover."""
     if pivots:
         set_options(model, simplex_iteration_limit=pivots)
-        status = run(model)
+        status = run_long(model)
         set_options(model, simplex_iteration_limit=_NO_LIMIT)
         if status in (OPTIMAL, OUT_OF_TIME):
             return status
@@ -136,22 +171,22 @@ def solve_large(model: Any, pivots: int) -> Any:
     return status if status in (OPTIMAL, OUT_OF_TIME) else solve(model)
 
 
-def interior_point(model: Any) -> Any:
+def interior_point(model: Model) -> Status:
     model.clearSolver()
     set_options(model, solver="ipm", presolve="on")
-    status = run(model)
+    status = run_long(model)
     set_options(model, solver="simplex", presolve="off")
     return status
 
 
-def basis(columns: list[Any], rows: list[Any]) -> Any:
+def basis(columns: list[highspy.HighsBasisStatus], rows: list[highspy.HighsBasisStatus]) -> Basis:
     """Return a basis to start from. HiGHS mends one that is singular or of the wrong size."""
     found = highspy.HighsBasis()
     found.col_status, found.row_status, found.valid, found.alien = columns, rows, True, True
     return found
 
 
-def with_slack_columns(model: Any) -> Any:
+def with_slack_columns(model: Model) -> Basis:
     """Return the model's basis for the same program with a column for each row's slack."""
     own, status = model.getBasis(), highspy.HighsBasisStatus
     slacks = [s if s == status.kBasic else status.kLower for s in own.row_status]

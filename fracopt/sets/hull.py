@@ -3,12 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fracopt.core.affine import Affine
 from fracopt.core.arrays import EPSILON, Array, Shape, read_only
 from fracopt.core.checks import check_affordable, check_count, finite_array
 from fracopt.core.errors import EmptySetError
 from fracopt.core.objective import flat_point
 from fracopt.core.oracle import OracleAnswer
+from fracopt.core.problem import identity
 from fracopt.sets.polytope import Polytope
+from fracopt.sets.program import Program
 
 
 class Simplex:
@@ -41,6 +44,9 @@ class Simplex:
     def _nearest(self, x: Array) -> Array:
         shares = np.maximum(x, 0.0)
         return shares if abs(shares.sum() - 1) <= self.n * EPSILON else shares / float(shares.sum())
+
+    def _description(self) -> tuple[Program, Affine]:
+        return _simplex(self.n), identity(self.shape)
 
     def __repr__(self) -> str:
         return f"Simplex({self.n})"
@@ -101,5 +107,13 @@ class ConvexHull:
             else nearest
         )
 
+    def _description(self) -> tuple[Program, Affine]:
+        count, size = self._flat.shape
+        return _simplex(count), Affine(self._flat.T, np.zeros(size), (count,))
+
     def __repr__(self) -> str:
         return f"<ConvexHull of {len(self.points)} points of shape {self.shape}>"
+
+
+def _simplex(n: int) -> Program:
+    return Program(np.ones((1, n)), np.ones(1), 1, np.zeros(n), np.full(n, np.inf))

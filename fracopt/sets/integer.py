@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, entries, scale_rows
+from fracopt.core.arrays import Array, Mask, entries, scale_rows
 from fracopt.core.errors import EmptySetError, UnboundedSetError
-from fracopt.core.oracle import CLOCK, OracleAnswer
+from fracopt.core.oracle import OracleAnswer
 from fracopt.sets import highs
 from fracopt.sets.cones import RotatedSecondOrder
 from fracopt.sets.conic import ConicEngine
-from fracopt.sets.engine import Attempt, Engine, Judged
+from fracopt.sets.engine import LEAST_SECONDS, Attempt, Engine, Judged
 from fracopt.sets.linear import LinearEngine
 from fracopt.sets.program import Program
 from fracopt.sets.scaling import Scaling, unit_rows
@@ -42,28 +43,28 @@ def engine_for(program: Program) -> Engine:
 
 def relaxed(program: Program) -> Program:
     """Return the program without integrality, but with integer variables' bounds rounded inward."""
-    if (whole := program.integer) is None:
+    if (integer := program.integer) is None:
         return program
-    lower = np.where(whole, np.ceil(program.lower - TOLERANCE) + 0.0, program.lower)
-    upper = np.where(whole, np.floor(program.upper + TOLERANCE), program.upper)
+    lower = np.where(integer, np.ceil(program.lower - TOLERANCE) + 0.0, program.lower)
+    upper = np.where(integer, np.floor(program.upper + TOLERANCE), program.upper)
     return replace(program, lower=lower, upper=upper, integer=None)
 
 
-def least_positive(program: Program, whole: Any, row: Affine) -> tuple[float | None, str]:
+def least_positive(program: Program, integer: Mask, row: Affine) -> tuple[float | None, str]:
     """Return a floor under a map's positive values at integer points, and whose word that takes.
 
     There is none if the map can be negative, or if a continuous variable can bring it near zero.
     """
     slopes = row.direction(np.ones(1))
     used = np.flatnonzero(slopes)
-    if not used.size or not np.isin(used, whole).all():
+    if not used.size or not integer[used].all():
         return None, ""
     step, ends = float(np.abs(slopes[used]).min()), np.array([program.lower, program.upper])
     if row.enclose(ends)[0, 0] == 0:
         return step, ""
     linear = slice(program.n_linear)
     rows = Program(program.matrix[linear], program.sides[linear], program.n_equal, *program.ranges)
-    rows = replace(rows, integer=np.isin(np.arange(len(slopes)), whole))
+    rows = replace(rows, integer=integer)
     for part in rows, rows.cut(-row.matrix, row.offset - LEAST_SHARE * step):
         try:
             answer = IntegerEngine(part).maximize(-slopes)
@@ -80,12 +81,13 @@ class IntegerEngine(Engine):
     noise, clean, accuracy = TOLERANCE, 1e-12, 0.0
 
     def __init__(self, program: Program) -> None:
+        program = replace(relaxed(program), integer=program.integer)
         super().__init__(program)
         assert program.integer is not None
-        self.solver, self._whole = "SCIP" if program.cones.size else "HiGHS", program.integer
+        self.solver, self._integer = "SCIP" if program.cones.size else "HiGHS", program.integer
         origin, units = self.scaling
         self.scaling = Scaling(
-            np.where(self._whole, np.round(origin), origin), np.where(self._whole, 1, units)
+            np.where(self._integer, np.round(origin), origin), np.where(self._integer, 1, units)
         )
         matrix, sides = self.scaling.rows(program)
         factors = unit_rows(matrix)
@@ -115,12 +117,12 @@ class IntegerEngine(Engine):
             return
         x = scaling.origin + scaling.units * z
         x, claim = (
-            np.where(self._whole, np.round(x), x),
+            np.where(self._integer, np.round(x), x),
             float(costs @ scaling.origin) + claim * size / raised,
         )
         yield Attempt("solved", scaling, x, claim=claim)
         # Rounding has broken a row. The other variables may be able to make up for it.
-        lower, upper = (np.where(self._whole, x, end) for end in (program.lower, program.upper))
+        lower, upper = (np.where(self._integer, x, end) for end in (program.lower, program.upper))
         try:
             rest = engine_for(replace(program, lower=lower, upper=upper, integer=None))
             yield Attempt("solved", scaling, rest.maximize(costs, prove=False).point, claim=claim)
@@ -145,24 +147,26 @@ class IntegerEngine(Engine):
     def _continuous(self, program: Program) -> Engine:
         return engine_for(program)
 
+    def _seconds_to_the_limit(self) -> float:
+        """Any grace beyond the limit serves only to find a first point."""
+        return max(clock.current().seconds_left(grace=False), LEAST_SECONDS)
+
     def _by_highs(self, costs: Array) -> tuple[Any, Array | None, float]:
         matrix, sides = self._rows
         least = np.where(np.arange(len(sides)) < self.program.n_equal, sides, -np.inf)
         model = highs.linear_program(matrix, least, sides, *self.scaling.bounds(self.program))
-        whole = np.flatnonzero(self._whole).astype(np.int32)
-        highs.checked(model.changeColsIntegrality(len(whole), whole, np.ones(len(whole), np.uint8)))
+        integer = np.flatnonzero(self._integer).astype(np.int32)
+        highs.checked(
+            model.changeColsIntegrality(len(integer), integer, np.ones(len(integer), np.uint8))
+        )
         gaps = {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": TOLERANCE}
         highs.set_options(model, presolve="choose", **gaps)
         highs.set_costs(model, costs)
-        highs.limit_time(model, self.seconds_left(for_a_point=True))
-        status = highs.meaning(highs.run(model))
-        if (
-            status == "out of time"
-            and not model.getSolution().value_valid
-            and not CLOCK.get().has_point
-        ):
-            highs.set_options(model, time_limit=math.inf, mip_max_improving_sols=1)
-            status = highs.meaning(highs.run(model))
+        highs.limit_time(model, self._seconds_to_the_limit())
+        status = highs.meaning(highs.run_long(model))
+        if status == "out of time" and not (model.getSolution().value_valid or clock.out_of_time()):
+            highs.set_options(model, time_limit=self.seconds_left(), mip_max_improving_sols=1)
+            status = highs.meaning(highs.run_long(model))
         if status in ("infeasible", "unbounded") or not model.getSolution().value_valid:
             return status, None, math.inf
         return status, np.array(model.getSolution().col_value), model.getInfo().mip_dual_bound
@@ -179,8 +183,11 @@ class IntegerEngine(Engine):
 
         model = scip.Model()
         model.hideOutput()
-        ends = zip(*self.scaling.bounds(program), self._whole, costs, strict=True)
-        z = [model.addVar("", "I" if whole else "C", low, high, c) for low, high, whole, c in ends]
+        ends = zip(*self.scaling.bounds(program), self._integer, costs, strict=True)
+        z = [
+            model.addVar("", "I" if integer else "C", low, high, c)
+            for low, high, integer, c in ends
+        ]
         slacks = [scip.Expr() + side for side in sides]
         for i, j, value in zip(*entries(matrix), strict=True):
             slacks[i] -= value * z[j]
@@ -193,15 +200,16 @@ class IntegerEngine(Engine):
                 model.addCons(variable == next(rest))
             model.addCons(scip.quicksum(w * w for w in others) <= u * v)
         model.setMaximize()
-        seconds = min(self.seconds_left(for_a_point=True), model.infinity())
+        seconds = min(self._seconds_to_the_limit(), model.infinity())
         model.setParams({"numerics/feastol": TOLERANCE, "limits/time": seconds})
         model.optimize()
-        if model.getStatus() == "timelimit" and not model.getNSols() and not CLOCK.get().has_point:
-            model.setParams({"limits/time": model.infinity(), "limits/solutions": 1})
+        if model.getStatus() == "timelimit" and not (model.getNSols() or clock.out_of_time()):
+            model.setParams({"limits/time": seconds + self.seconds_left(), "limits/solutions": 1})
             model.optimize()
         if model.getStatus() == "userinterrupt":
-            raise KeyboardInterrupt
-        known = {"infeasible": "infeasible", "timelimit": "out of time"}
+            clock.current().interrupted = True
+        known = {"infeasible": "infeasible"}
+        known |= dict.fromkeys(["timelimit", "userinterrupt"], "out of time")
         known |= dict.fromkeys(["unbounded", "inforunbd"], "unbounded")
         status = known.get(model.getStatus(), "failed")
         if status in ("infeasible", "unbounded") or not model.getNSols():

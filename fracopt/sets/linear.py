@@ -1,16 +1,16 @@
 """Linear programs: a warm start of HiGHS and, if that proves too little, iterative refinement."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Matrix, dense, scale_rows
+from fracopt.core.tolerances import FEASIBILITY
 from fracopt.sets import highs
 from fracopt.sets.charnes_cooper import best_basis
 from fracopt.sets.engine import Attempt, Engine
-from fracopt.sets.program import FEASIBILITY, Program
+from fracopt.sets.program import Program
 from fracopt.sets.scaling import Scaling, around, by_ranges, unit_rows
 
 #: The largest cost. Gains a thousand times below HiGHS's tolerance then still count.
@@ -37,9 +37,9 @@ class LinearEngine(Engine):
     def __init__(self, program: Program, scaling: Scaling | None = None) -> None:
         super().__init__(program, scaling)
         self.large = is_large(program)
-        # No large solve is exact to the last bits, and a second one is dear.
+        # No large solve is exact to the last bits, and a second one is expensive.
         self.clean = FEASIBILITY / 10 if self.large else program.rounding
-        self._model: Any = None
+        self._model: highs.Model = None
         self._solved: Array | None = None  # the scaled costs of the last large solve
 
     def _attempts(self, costs: Array) -> Iterator[Attempt]:
@@ -106,7 +106,9 @@ class LinearEngine(Engine):
         x = scaling.origin + scaling.units * solution.col_value
         return Attempt("solved", scaling, x, self._factors * (size / COST_SIZE) * solution.row_dual)
 
-    def _refinements(self, costs: Array, scaling: Scaling, basis: Any) -> Iterator[Attempt]:
+    def _refinements(
+        self, costs: Array, scaling: Scaling, basis: highs.Basis | None
+    ) -> Iterator[Attempt]:
         """Solve for the correction to x and y, with what is still wrong magnified to unit size.
 
         Residuals come from the program's own data, so even an entry that HiGHS drops counts. Each
@@ -161,7 +163,9 @@ class LinearEngine(Engine):
         end = start + step
         return np.where(np.abs(end) <= self.program.rounding * np.abs(start), 0.0, end)
 
-    def _failure(self, model: Any, status: Any, scaling: Scaling, factors: Array) -> Attempt:
+    def _failure(
+        self, model: highs.Model, status: highs.Status, scaling: Scaling, factors: Array
+    ) -> Attempt:
         claim = highs.meaning(status)
         if claim != "infeasible":
             return Attempt(claim, scaling)

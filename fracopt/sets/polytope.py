@@ -1,21 +1,18 @@
 """Sets given by linear constraints."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fracopt.core.arrays import Array, Matrix, Shape, row_magnitudes, stack_rows
+from fracopt.core.arrays import Array, Matrix, stack_rows
 from fracopt.core.checks import check_affordable, finite_matrix, finite_vector, float_array
-from fracopt.core.objective import flat_point
-from fracopt.core.oracle import OracleAnswer
-from fracopt.core.problem import identity
-from fracopt.sets.engine import Engine
-from fracopt.sets.integer import engine_for
+from fracopt.sets.polyhedron import Polyhedron
 from fracopt.sets.program import Program
 
 
-class Polytope:
+class Polytope(Polyhedron):
     """The set ``A_ub @ x <= b_ub, A_eq @ x == b_eq, lower <= x <= upper``.
 
     Each linear maximization starts HiGHS from the basis of the one before. Its point is then
@@ -59,63 +56,16 @@ class Polytope:
             raise ValueError("integrality must be 0 or 1, or a vector of these, one per variable.")
         size = _size(A_ub=A_ub, A_eq=A_eq, lower=lower, upper=upper, integrality=kinds)
         check_affordable("The polytope's bounds", 2 * size, "Use fewer variables.")
-        self.shape: Shape = (size,)
         self.A_ub: Matrix = np.zeros((0, size)) if A_ub is None else A_ub
         self.A_eq: Matrix = np.zeros((0, size)) if A_eq is None else A_eq
         self.lower: Array = np.broadcast_to(lower, size).copy()
         self.upper: Array = np.broadcast_to(upper, size).copy()
         self.integrality = np.broadcast_to(kinds == 1, size).copy()
         self.integer = bool(self.integrality.any())
-        self._engine: Engine | None = None
-
-    def maximize(self, direction: ArrayLike) -> OracleAnswer:
-        """Return a vertex, or an integer point, that maximizes ``<direction, x>``, with a bound."""
-        return self._solver().maximize(flat_point("direction", direction, self.shape))
-
-    def violation(self, x: ArrayLike) -> float:
-        """Return the most by which `x` breaks a bound or a row, scaled to unit size; 0 inside."""
-        point = flat_point("x", x, self.shape)
-        excess = [
-            self.lower - point,
-            point - self.upper,
-            abs(point - point.round())[self.integrality],
-        ]
-        for matrix, sides, fold in (
-            (self.A_ub, self.b_ub, np.positive),
-            (self.A_eq, self.b_eq, np.abs),
-        ):
-            sizes = row_magnitudes(matrix)
-            excess.append(fold(matrix @ point - sides) / np.where(sizes > 0, sizes, 1.0))
-        return float(np.concatenate(excess).max(initial=0.0))
-
-    def reset(self) -> None:
-        """Forget the warm start, so that ties break as they would on a new polytope."""
-        self._engine = None
-
-    def _solver(self) -> Engine:
-        engine = self._engine
-        if engine is None:
-            matrix, sides = stack_rows([self.A_eq, self.A_ub]), np.append(self.b_eq, self.b_ub)
-            data = matrix, sides, len(self.b_eq), self.lower, self.upper
-            whole = self.integrality if self.integer else None
-            engine = self._engine = engine_for(
-                Program(*data, integer=whole, name_row=self._name_row)
-            )
-        return engine
-
-    def _program(self) -> Program:
-        return self._solver().program
-
-    def _large(self) -> Engine | None:
-        engine = self._solver()
-        return engine if engine.large else None
-
-    def _nearest(self, x: Array) -> Array:
-        engine, inside = self._solver(), x.clip(self.lower, self.upper)
-        inside = np.where(self.integrality, inside.round(), inside)
-        if engine.program.violation(inside) <= engine.clean:
-            return inside
-        return engine.nearest(identity(self.shape), x)
+        matrix, sides = stack_rows([self.A_eq, self.A_ub]), np.append(self.b_eq, self.b_ub)
+        program = Program(matrix, sides, len(self.b_eq), self.lower, self.upper)
+        mask = self.integrality if self.integer else None
+        super().__init__(replace(program, integer=mask, name_row=self._name_row))
 
     def _name_row(self, row: int) -> str:
         equal = len(self.b_eq)

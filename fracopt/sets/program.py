@@ -12,16 +12,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fracopt.core.arrays import EPSILON, Array, Matrix, dense, entries, padded, stack_rows
+from fracopt.core.arrays import EPSILON, Array, Mask, Matrix, dense, entries, padded, stack_rows
 from fracopt.sets.cones import Cones
 from fracopt.sets.ranges import implied_ranges
 
 #: Up to this many entries, a dense product is faster than SciPy's sparse one.
 SMALL_MATRIX = 20_000
-#: A returned point misses no row by more than this share of the row's terms at that point.
-FEASIBILITY = 1e-9
 #: However long a sum is, no more than this share of its terms is put down to rounding.
 MAX_ROUNDING = 1e-12
 #: Multipliers that magnify the costs more than this, as nearly parallel rows do, can hide a real
@@ -53,7 +50,7 @@ class Program:
     lower: Array
     upper: Array
     cones: Cones = field(default_factory=Cones)
-    integer: NDArray[np.bool_] | None = None
+    integer: Mask | None = None
     name_column: Callable[[int], str] = "variable {}".format
     name_row: Callable[[int], str] | None = None
     known: Array | None = None  # ranges that hold every point of interest, though no row says so

@@ -1,347 +1,344 @@
-"""The bookkeeping that every solver shares: best point, bound, history, limits and the result."""
+"""One solve in progress: its best point, its bound, its history, and its only exit.
+
+A method is a function of a `Search`. It offers points and proven bounds, always as those of a
+maximization, and returns why it stopped. The exit judges the best point on the user's own problem,
+and it alone can call a result optimal.
+"""
+
+from __future__ import annotations
 
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fracopt.core.arrays import Array
-from fracopt.core.checks import (
-    RandomState,
-    check_count,
-    check_positive,
-    check_tolerances,
-    finite_array,
-    generator,
-)
-from fracopt.core.constraints import Constraint, as_constraints
+from fracopt.core import clock
+from fracopt.core.arrays import Array, read_only
+from fracopt.core.checks import generator
 from fracopt.core.errors import LimitReached, Unprovable
 from fracopt.core.mixture import Mixture
 from fracopt.core.objective import flat_point
-from fracopt.core.oracle import Clock, Oracle, capabilities
-from fracopt.core.problem import Problem, Sense, as_objective
+from fracopt.core.options import Options
+from fracopt.core.problem import UserProblem
 from fracopt.core.progress import progress_bar
 from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
-from fracopt.solvers.oracle.pool import CONTRADICTION, Pool
-from fracopt.solvers.oracle.scrutiny import broken_constraint, evaluation_noise, ill_scaled_ratio
+from fracopt.core.tolerances import CONTRADICTION, RESOLUTION
+from fracopt.solvers.stops import NOTHING_FEASIBLE, UNMET, StopReason
 
 logger = logging.getLogger("fracopt")
 
-Callback: TypeAlias = Callable[[Iterate], object]
+Run: TypeAlias = Callable[["Search"], StopReason]
 
-#: float64 cannot resolve a gap below this share of the value, whatever `tol` asks.
-ROUNDING = 1e-14
-#: A vertex is computed to a few roundings, and terms that cancel magnify each of them.
-VERTEX_ROUNDING = 8.0
-#: How far x0 may lie outside an explicit set, relative to its size: a typical solver's tolerance.
-START_VIOLATION = 1e-7
-#: Steps per start of a local solver, unless `max_iter` says otherwise.
-MAX_STEPS = 1000
+#: A point that fails is moved these shares of the way to an earlier one that passes.
+REPAIR_SHARES = 10.0 ** np.arange(-12, 0)
+#: A proof is long once it has used this share of its time limit.
+LONG_PROOF = 0.05
 
 
-class StopReason(NamedTuple):
-    """Why an algorithm stopped. It never says OPTIMAL: only a closed gap does."""
+class Candidate(NamedTuple):
+    """A flat point, with the value that a method has found for it."""
 
-    status: Status
-    message: str
-
-
-class Solver(NamedTuple):
-    """An algorithm, with the words for it."""
-
-    name: str  # `Result.solver`
-    method: str  # what runs, as `Result.message` says it
-    run: Callable[["Search"], StopReason]
-    # A lighter form, for a heuristic oracle that answers many directions in one pass over data.
-    batched: Callable[..., Result[Mixture]] | None = None
+    x: Array
+    value: float
+    mixture: Callable[[], Mixture] | None = None  # builds the oracle's answers that make up x
+    source: object = None  # the method's own form of the point
+    attained: bool = True  # false if the point only approaches a supremum
 
 
-OUT_OF_ITERATIONS = StopReason(Status.LIMIT_REACHED, "Reached max_iter. Raise it to go on.")
-UNRESOLVED = StopReason(
-    Status.STALLED,
-    "The bound holds, but floating point or the oracle's own bounds cannot prove a gap as small "
-    "as tol. Raise tol or rtol, or rescale the data.",
-)
-VERTICAL = (
-    "A stationary point. The bound holds, but rounding, a vertical tangent or the oracle's own "
-    "bounds keep the gap above tol."
-)
-PROVEN_INFEASIBLE = StopReason(
-    Status.INFEASIBLE, "Proven infeasible: no point meets the constraints. x is the closest found."
-)
-NOTHING_FEASIBLE = StopReason(
-    Status.NO_FEASIBLE_POINT,
-    "No point was found that meets the constraints, though one may exist. x is the closest found.",
-)
+@dataclass(eq=False)
+class _State:
+    problem: UserProblem
+    options: Options
+    rng: np.random.Generator
+    parent: _State | None = None
+    incumbents: list[Candidate] = field(default_factory=list)  # the best is last
+    judged: Candidate | None = None
+    closest: Candidate | None = None  # to meeting the constraints, while no point does
+    bound: float = math.inf
+    rounding: float = 0.0
+    conditions: dict[str, None] = field(default_factory=dict)
+    history: list[Iterate] | None = None  # None if no steps are recorded
+    n_calls: int = 0
+    solver: str = ""  # the method to which the point or its proof is owed
+    descriptions: list[str] = field(default_factory=list)  # of all methods that ran
+    heuristic: Callable[[], Search] | None = None
+    advance: Callable[[str], None] = lambda note: None
 
 
 class Search:
-    """One solve in progress. Algorithms always maximize `objective`; the report has its sign."""
+    """A handle on the state of one solve.
 
-    def __init__(
-        self,
-        objective: Any,
-        oracle: Oracle,
-        *,
-        sense: Sense = "max",
-        constraints: Sequence[Constraint] = (),
-        certify: bool = False,
-        n_starts: int = 1,
-        x0: ArrayLike | None = None,
-        tol: float = 1e-6,
-        rtol: float = 0.0,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        random_state: RandomState = 0,
-        progress: bool = False,
-        callback: Callback | None = None,
-        integer: bool = False,
-        whole: Any = None,
-    ) -> None:
-        check_count("n_starts", n_starts)
-        if max_iter is not None:
-            check_count("max_iter", max_iter)
-        check_tolerances(tol, rtol)
-        check_time_limit(time_limit)
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function of an Iterate, not {callback!r}.")
-        shape = capabilities(oracle).default_shape
-        shape = shape or (None if x0 is None else finite_array("x0", x0).shape)
-        self.problem = Problem(as_objective(objective, shape), sense, as_constraints(constraints))
-        self.objective, self._sign = self.problem.objective, self.problem.sign
-        self.base = self.pool = Pool(oracle, self.objective.shape, trust=certify)
-        self.certify, self.n_starts = certify, n_starts
-        # Whether x must be no mixture. If the oracle is a relaxation, `whole` are its integers.
-        self.integer, self.whole = integer, whole
-        self.rng: np.random.Generator = generator(random_state)
-        self.uncertified: dict[str, Any] = {}  # the arguments of the same call without `certify`
-        if certify:
-            self.uncertified = {"objective": objective, "oracle": oracle, "sense": sense, "x0": x0}
-            self.uncertified |= {"constraints": constraints, "n_starts": n_starts, "tol": tol}
-            self.uncertified |= {"rtol": rtol, "time_limit": time_limit}
-            self.uncertified["random_state"] = deepcopy(self.rng)
-        self.max_iter, self.max_steps = max_iter, max_iter or MAX_STEPS
-        self.tol, self.rtol, self._callback, self._progress = tol, rtol, callback, progress
-        self.began = time.monotonic()
-        self.deadline = self.began + (math.inf if time_limit is None else time_limit)
-        self.value, self.bound = -math.inf, math.inf
-        self.weights: Array | None = None  # the best mixture so far, on `pool`
-        # None if every atom is feasible. Otherwise the mixture nearest to meeting the constraints.
-        self.closest: Array | None = None
-        self.history: list[Iterate] = []
-        self.n_direct_calls = 0  # linear programs that an algorithm solved without the oracle
-        self.start = None if x0 is None else self.pool.atom(self._admit(x0))
-        self.base.clock = self._clock
-        self._interrupted = False
-        self._advance: Callable[[str], None] = lambda note: None
+    Subclasses are further handles on the same state. They add what one family of methods knows of
+    a point, such as its weights on an oracle's answers.
+    """
+
+    def __init__(self, search: Search | _State) -> None:
+        self._state: _State = search if isinstance(search, _State) else search._state
+        self.options, self.rng = self._state.options, self._state.rng
+        self.sign, self.shape = self._state.problem.sign, self._state.problem.shape
+
+    @property
+    def best(self) -> Candidate | None:
+        """The best feasible point so far."""
+        return self._state.incumbents[-1] if self._state.incumbents else None
+
+    @property
+    def closest(self) -> Candidate | None:
+        return self._state.closest
+
+    @property
+    def value(self) -> float:
+        return self._state.incumbents[-1].value if self._state.incumbents else -math.inf
+
+    @property
+    def bound(self) -> float:
+        return self._state.bound
 
     @property
     def relative_gap(self) -> float:
         """The gap that `rtol` allows at the best value, or that float64 cannot resolve there."""
-        return max(self.rtol, ROUNDING) * abs(self.value) if math.isfinite(self.value) else 0.0
+        size = abs(self.value)
+        return max(self.options.relative_tolerance, RESOLUTION) * size if size < math.inf else 0.0
 
     @property
     def allowed_gap(self) -> float:
         """The gap within which the best point is optimal."""
-        return max(self.tol, self.relative_gap)
+        return max(self.options.absolute_tolerance, self.relative_gap)
 
     @property
     def closed(self) -> bool:
-        """Whether the best point is proven optimal."""
-        return math.isfinite(self.value) and self.bound - self.value <= self.allowed_gap
+        """Whether the bound proves the best value optimal."""
+        gap = max(self.bound - self.value, self._state.rounding)
+        return math.isfinite(self.value) and gap <= self.allowed_gap
 
     def precision(self, scale: float) -> float:
         """Return the gap at which to stop: `tol`, and less for an objective smaller than 1."""
-        return max(self.tol * min(1.0, scale), ROUNDING * scale, self.relative_gap)
+        absolute = self.options.absolute_tolerance * min(1.0, scale)
+        return max(absolute, RESOLUTION * scale, self.relative_gap)
 
-    def update_best(self, weights: Array) -> float:
-        """Keep a feasible mixture if it is the best so far, and return its value."""
-        point = self.pool.point(weights)
-        value = float(self.objective.values(point))
-        if self.whole is not None and (weights.max() < 1 or (point[self.whole] % 1).any()):
-            return value
-        if value > self.value or self.weights is None:
-            self.weights, self.value = weights.copy(), value
-        return value
+    def offer(self, candidate: Candidate, *, insist: bool = False) -> None:
+        """Keep a feasible point if it is the best so far, or with `insist` in any case."""
+        incumbents = self._state.incumbents
+        if insist or not incumbents or candidate.value > incumbents[-1].value:
+            incumbents.append(candidate)
+            del incumbents[1:-4]  # the first and the latest few are kept for repairs
+            self._end_grace()
 
-    def update_best_atom(self) -> None:
-        """Offer the best single answer of the oracle's."""
-        self.update_best(self.pool.atom(int(self.objective.values(self.pool.points).argmax())))
+    def offer_infeasible(self, candidate: Candidate) -> None:
+        """Keep the point that comes closest to meeting the constraints, in case none meets them."""
+        self._state.closest = candidate
+        self._end_grace()
 
-    def update_bound(self, bound: float) -> None:
-        """Keep a proven upper bound if it is the best so far."""
-        self.bound = min(self.bound, bound)
+    def _end_grace(self) -> None:
+        if self._state.history is not None:  # a subsearch's point need not be one to return
+            clock.current().has_point = True
 
-    def record(self, weights: Array, **detail: Any) -> None:
+    def update_bound(self, bound: float, condition: str = "") -> None:
+        """Keep a proven upper bound if it is the best so far, with what it assumes."""
+        if bound < self._state.bound:
+            self._state.bound = bound
+            self.assume(condition)
+
+    def assume(self, condition: str) -> None:
+        """Note what the bounds depend on, in words that can follow "The bound holds"."""
+        if condition:
+            self._state.conditions[condition] = None
+
+    def allow_for_rounding(self, error: float) -> None:
+        """Claim no gap below this error in evaluating the objective at the best point."""
+        self._state.rounding = error
+
+    def count_calls(self, count: int = 1) -> None:
+        """Count oracle calls, or programs that were solved in their place."""
+        state: _State | None = self._state
+        while state is not None:
+            state.n_calls, state = state.n_calls + count, state.parent
+
+    def record(self, x: Array, value: float, /, **detail: object) -> None:
         """Add a step to the history, report it, and enforce the limits."""
-        x = self.pool.point(weights)
-        value = self._sign * float(self.objective.values(x))
-        bound = self._sign * max(self.bound, self.value)
-        step = Iterate(x.reshape(self.pool.shape), value, bound, self._n_calls(), detail)
-        self.history.append(step)
-        logger.debug("step %d: value %.9g, bound %.9g", len(self.history), value, bound)
-        self._advance(f"best {self._sign * self.value:.7g}, bound {bound:.7g}")
-        if self._callback is not None and _is_true(self._callback(step)):
-            raise LimitReached("The callback stopped the solve.")
-        self.check_time()
+        state, sign = self._state, self.sign
+        if state.history is not None:
+            bound, x = sign * max(self.bound, self.value), x.reshape(state.problem.shape)
+            step = Iterate(x, sign * value, bound, (state.parent or state).n_calls, detail)
+            state.history.append(step)
+            logger.debug("step %d: value %.9g, bound %.9g", len(state.history), step.value, bound)
+            gap = sign * bound - self.value
+            state.advance(f"value {sign * self.value:.7g}, bound {bound:.7g}, gap {gap:.1e}")
+            answer = self.options.callback and self.options.callback(step)
+            if answer is True or answer is np.True_:  # a callback may return anything else
+                raise LimitReached("The callback stopped the solve.")
+        clock.check_limits()
 
-    def require_exact(self) -> None:
-        """Refuse an oracle that has declared itself a heuristic, by attribute or by an answer."""
-        if self.base.heuristic:
-            raise ValueError(
-                "A proof needs an exact oracle, but this one is a heuristic: it gives no bound on "
-                "its linear maximum, so nothing can be proven from its answers. Solve without "
-                "certify=True, or return OracleAnswer(point, witness, bound) with a finite bound."
-            )
+    def subsearch(self, n_starts: int) -> Search:
+        """Return a local search with its own best point and bound, and no history."""
+        options = replace(self.options, certify=False, n_starts=n_starts, x0=None, max_iter=None)
+        return Search(_State(self._state.problem, options, self.rng, self._state))
 
-    @property
-    def out_of_time(self) -> bool:
-        """Whether the time limit has passed, and there is a point to return."""
-        has_point = self.weights is not None or self.closest is not None
-        return has_point and time.monotonic() >= self.deadline
+    def relaxation(self) -> Search:
+        """Return a search with its own best point and bound, whose steps go into this history."""
+        state = self._state
+        own = _State(state.problem, self.options, self.rng, state, history=state.history)
+        return Search(replace(own, heuristic=state.heuristic, advance=state.advance))
 
-    def check_time(self) -> None:
-        if self.out_of_time:
-            raise LimitReached
+    def run_primal_heuristic(self, *, now: bool = False) -> None:
+        """Run the local method that `defer` put off, once: `now`, or if the proof is long."""
+        state, timer = self._state, clock.current()
+        if state.heuristic is None or timer.time_limit == 0:
+            return
+        if now or time.monotonic() >= timer.began + LONG_PROOF * timer.time_limit:
+            heuristic, state.heuristic = state.heuristic, None
+            if (best := heuristic().best) is not None:
+                self.offer(best)
 
-    def run(self, solver: Solver) -> Result[Mixture]:
-        """Run a solver, and return its best point even after a limit or Ctrl-C."""
+    def defer(self, local: Run) -> None:
+        """Put a local method off. A short proof would lose more to its starts than they gain it.
+
+        It will run as it would without ``certify=True``, and so finds the same point.
+        """
+        options, rng = replace(self.options, certify=False, max_iter=None), deepcopy(self.rng)
+
+        def heuristic() -> Search:
+            search = Search(_State(self._state.problem, options, rng, self._state))
+            try:
+                with suppress(
+                    LimitReached
+                ):  # the proof meets the same limit, once it has the point
+                    local(search)
+            except KeyboardInterrupt:
+                clock.current().interrupted = True
+            return search
+
+        self._state.heuristic = heuristic
+
+    def run_method(self, name: str, description: str, run: Run) -> StopReason:
+        """Run one method, and judge its point before anything is concluded from it."""
+        state, value = self._state, self.value
+        state.descriptions.append(description)
         try:
-            with progress_bar(self._progress, solver.name, "steps") as self._advance:
-                reason = solver.run(self)
-        except LimitReached as limit:
-            reason = self._cut_short(str(limit))
+            with progress_bar(self.options.progress, name, "steps") as state.advance:
+                reason = run(self)
         except Unprovable as lack:
-            reason = self._cut_short(str(lack), Status.STALLED)
-        except KeyboardInterrupt:
-            if not len(self.pool) or (self.integer and self.weights is self.closest is None):
-                raise
-            reason, self._interrupted = self._cut_short(INTERRUPTED), True
-        result = self._result(solver, reason)
-        logger.info("%r", result)
-        return result
+            reason = StopReason(Status.STALLED, str(lack))
+        finally:
+            if not state.solver or self.closed or self.value > value + self.allowed_gap:
+                state.solver = name
+        return self._judge(reason)
 
-    def _cut_short(self, message: str, status: Status = Status.LIMIT_REACHED) -> StopReason:
-        """End at a limit, which may have struck before the algorithm offered any point."""
-        if self.weights is None and self.closest is not None:
-            self.update_best(self.closest)
-            unmet = "No point was found yet that meets the constraints. x is the closest found."
-            return StopReason(Status.NO_FEASIBLE_POINT, f"{message} {unmet}")
-        if self.weights is None:
-            self.update_best_atom()
-        return StopReason(status, message)
+    def _judge(self, reason: StopReason) -> StopReason:
+        """Evaluate the best point on the user's problem. If it fails, repair it or give it up."""
+        state, claimed = self._state, self.best
+        if claimed is None or claimed is state.judged:
+            return reason
+        best, fault = self._evaluated(claimed)
+        slack = max(self.allowed_gap, CONTRADICTION * abs(best.value), state.rounding)
+        if fault:
+            repairs = [each for each, flaw in map(self._evaluated, self._repairs()) if not flaw]
+            if not repairs:
+                state.incumbents, state.closest = [], best
+                return StopReason(Status.NO_FEASIBLE_POINT, f"{NOTHING_FEASIBLE.message} {fault}")
+            best = max(repairs, key=lambda each: each.value)
+            if best.value < claimed.value - self.allowed_gap:
+                reason = _stalled(reason, f"The method's best point was rejected. {fault}")
+        elif abs(best.value - claimed.value) > slack:
+            state.bound = math.inf
+            reason = _stalled(reason, "The method's form of the objective differs from yours at x.")
+        state.judged = best
+        state.incumbents[-1] = best
+        return reason
 
-    def _result(self, solver: Solver, reason: StopReason) -> Result[Mixture]:
-        assert self.weights is not None, "an algorithm offers a point before it can stop"
-        mixture = self.pool.mixture(self.weights)
-        x = mixture.point
-        self.value = float(self.objective.values(x.ravel()))
+    def _evaluated(self, candidate: Candidate) -> tuple[Candidate, str]:
+        """Return a point with the user's own value, and why it is infeasible, if it is."""
+        if candidate.mixture is not None:
+            mixture = candidate.mixture()
+            candidate = candidate._replace(x=mixture.point.ravel(), mixture=lambda: mixture)
+        value, fault = self._state.problem.evaluate(candidate.x)
+        return candidate._replace(
+            value=-math.inf if math.isnan(value) else self.sign * value
+        ), fault
+
+    def _repairs(self) -> Iterator[Candidate]:
+        """Yield the earlier points, and points on the way to them. A mixture cannot be moved."""
+        *earlier, failed = self._state.incumbents
+        for anchor in earlier:
+            yield anchor
+            for share in REPAIR_SHARES if failed.mixture is None else ():
+                yield failed._replace(x=failed.x + share * (anchor.x - failed.x), source=None)
+
+    def _result(self, reason: StopReason) -> Result[Mixture]:
+        state, problem, best = self._state, self._state.problem, self.best
         status, message = reason
-        gave_up = (Status.INFEASIBLE, Status.NO_FEASIBLE_POINT)
-        if status not in gave_up and (broken := broken_constraint(self.problem, x.ravel())):
-            status, message = Status.NO_FEASIBLE_POINT, f"{NOTHING_FEASIBLE.message} {broken}"
-        if status in gave_up:
-            self.bound = math.inf
-        elif not math.isfinite(self.value):
-            raise ValueError(f"The objective is not finite at the best point found, x = {x}.")
-        elif self._refutes_curvature():
-            raise ValueError(
-                f"A point's value, {self._sign * self.value:.9g}, lies beyond a tangent plane's "
-                f"bound, {self._sign * self.bound:.9g}. The objective's declared curvature, or "
-                "its gradient, is wrong."
-            )
-        if (noise := evaluation_noise(self.objective, x.ravel())) > ROUNDING * abs(self.value):
-            self.bound = max(self.bound, self.value + VERTEX_ROUNDING * noise)
-        if self.closed:
-            status = Status.OPTIMAL
-            message = f"Optimal: proven to within {max(self.bound - self.value, 0):.1e}."
-        elif status in (Status.STATIONARY, Status.STALLED):
-            status, message = self._unproven(status, message, x.ravel())
+        bound = max(self.bound, self.value + state.rounding)
+        if best is None:
+            assert state.closest is not None
+            best, bound = self._evaluated(state.closest)[0], math.inf
+            if status not in UNMET:
+                status, message = Status.NO_FEASIBLE_POINT, f"{message} {NOTHING_FEASIBLE.message}"
+        elif not math.isfinite(best.value):
+            raise ValueError(f"The objective is not finite at the best point found, x = {best.x}.")
+        elif self.closed:
+            status, message = Status.OPTIMAL, f"Optimal: proven to within {bound - best.value:.1e}."
+        sentences = [message]
+        if not best.attained:
+            sentences.append("No point attains this optimum, and x only approaches it.")
+        if condition := ", and ".join(state.conditions) if bound < math.inf else "":
+            sentences.append(f"The bound holds {condition}.")
+        if state.descriptions:
+            sentences.append(f"Method: {'; then '.join(state.descriptions)}.")
+        x = best.x.reshape(problem.shape)
+        alone = Mixture(read_only(np.ones(1)), read_only(x[None].copy()), (None,))
         return Result(
             x=x,
-            value=self._sign * self.value + 0.0,
-            bound=self._sign * max(self.bound, self.value),  # only rounding puts it below
+            value=self.sign * best.value + 0.0,
+            bound=self.sign * bound,
             status=status,
-            message=" ".join([message, *self._caveats(mixture), f"Method: {solver.method}."]),
-            mixture=mixture,
-            history=tuple(self.history),
-            n_oracle_calls=self._n_calls(),
-            solver=solver.name,
-            sense=self.problem.sense,
-            constraints=self.problem.constraints,
-            condition=self._condition(),
-            interrupted=self._interrupted,
-            integer=self.integer,
+            message=" ".join(sentences),
+            mixture=alone if best.mixture is None else best.mixture(),
+            history=tuple(state.history or ()),
+            n_oracle_calls=state.n_calls,
+            solver=state.solver or "none",
+            sense=problem.sense,
+            constraints=problem.constraints,
+            condition=condition,
+            interrupted=clock.current().interrupted,
+            integer=problem.integer,
+            attained=best.attained,
         )
 
-    def _unproven(self, status: Status, message: str, x: Array) -> tuple[Status, str]:
-        """Say why a solver that can prove its answer, and has run to its end, did not."""
-        problem, caveat = self.problem, self.base.caveat
-        if self.integer and message != UNRESOLVED.message:
-            return status, message
-        proves = problem.provable and (self.certify or not problem.kind.startswith("sum"))
-        if proves and (caveat or math.isfinite(self.bound) or self.base.oracle.nearest):
-            causes = [ill_scaled_ratio(self.objective, x, self.base.points), caveat]
-            if any(causes):
-                named = ", and ".join(filter(None, causes))
-                return Status.STALLED, f"{UNRESOLVED.message} Here {named}."
-            if status is Status.STATIONARY:
-                exact = self.base.oracle.nearest and not self.objective.user_defined
-                return UNRESOLVED if exact else (status, VERTICAL)
-        return status, message
-
-    def _refutes_curvature(self) -> bool:
-        """Whether a user's own objective has beaten the bound that rests on their declaration."""
-        room = self.tol + CONTRADICTION * abs(self.value)
-        return self.objective.user_defined and self.value > self.bound + room
-
-    def _condition(self) -> str:
-        if not math.isfinite(self.bound):
-            return ""
-        if self.base.bare:
-            return "if the oracle's points are exact maximizers"
-        return self.base.condition
-
-    def _caveats(self, mixture: Mixture) -> list[str]:
-        caveats = []
-        if self._condition():
-            caveats.append(f"The bound holds {self._condition()}.")
-        if self.base.oracle.integer and not self.integer:
-            caveats.append(
-                "Solved over the convex hull of the integer points; "
-                + (
-                    f"x is a mixture of {len(mixture)} of them, not an integer point."
-                    if len(mixture) > 1
-                    else "x is one of them."
-                )
-            )
-        return caveats
-
-    def _clock(self) -> Clock:
-        return Clock(self.deadline, has_point=len(self.base) > 0)
-
-    def _n_calls(self) -> int:
-        return self.base.n_calls + self.n_direct_calls
-
-    def _admit(self, x0: ArrayLike) -> int:
-        point = flat_point("x0", x0, self.pool.shape)
-        distance = self.pool.oracle.violation(point)
-        if distance > START_VIOLATION * max(1.0, np.abs(point).max()):
-            raise ValueError(f"x0 lies outside the feasible set, by {distance:.3g}.")
-        nearest = self.pool.oracle.nearest  # a start just outside could beat every true point
-        return self.pool.add(point if nearest is None else nearest(point))
+    def _finish(self, run: Run) -> Result[Mixture]:
+        state, timer = self._state, clock.current()
+        try:
+            reason = run(self)
+        except LimitReached as limit:
+            reason = StopReason(Status.LIMIT_REACHED, str(limit))
+        except KeyboardInterrupt:
+            reason, timer.interrupted = StopReason(Status.LIMIT_REACHED, INTERRUPTED), True
+        if timer.interrupted:
+            reason = StopReason(Status.LIMIT_REACHED, INTERRUPTED)
+        if self.best is None and state.closest is None:
+            if timer.interrupted:
+                raise KeyboardInterrupt
+            x0, shape = self.options.x0, state.problem.shape
+            x = np.zeros(math.prod(shape)) if x0 is None else flat_point("x0", x0, shape)
+            state.closest = Candidate(x, -math.inf)
+        return self._result(self._judge(reason))
 
 
-def check_time_limit(time_limit: float | None) -> None:
-    if time_limit is not None and (np.ndim(time_limit) or time_limit not in (0, math.inf)):
-        check_positive("time_limit", time_limit)
+def conduct(problem: UserProblem, options: Options, run: Run) -> Result[Mixture]:
+    """Run a solve under one clock, and return its best point even after a limit or Ctrl-C."""
+    with clock.Clock(options.time_limit).running():
+        state = _State(problem, options, generator(options.random_state), history=[])
+        result = Search(state)._finish(run)
+    logger.info("%r", result)
+    return result
 
 
-def _is_true(value: object) -> bool:
-    """Only a boolean stops a solve, so a callback may return whatever its last call does."""
-    return isinstance(value, bool | np.bool_) and bool(value)
+def _stalled(reason: StopReason, message: str) -> StopReason:
+    if reason.status is Status.LIMIT_REACHED:
+        return reason._replace(message=f"{reason.message} {message}")
+    return StopReason(Status.STALLED, message)

@@ -13,7 +13,7 @@ from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import EmptySetError
 from fracopt.core.result import Status
 from fracopt.modelling.evaluation import TOLERANCE, Evaluator
-from fracopt.modelling.solve import solve
+from fracopt.optimize import solve
 from fracopt.validation.findings import Check, judged
 from fracopt.validation.optimum import Bracket
 

@@ -12,12 +12,12 @@ SUPPORTS, LABELS = [70, 20, 10], ["a", "b", "c"]
 @pytest.mark.parametrize(
     ("name", "solver", "used", "guarantee"),
     [
-        ("cost", "one oracle call", "frank_wolfe", "the global optimum"),
+        ("cost", "one oracle call", "linear", "the global optimum"),
         ("cohen_kappa", "Dinkelbach", "dinkelbach", "the global optimum"),
         ("g_mean", "Frank-Wolfe", "frank_wolfe", "the global optimum"),
         ("min_recall", "generalized Dinkelbach", "generalized_dinkelbach", "the global optimum"),
         ("min_f1", "generalized Dinkelbach", "generalized_dinkelbach", "the global optimum"),
-        ("macro_f1", "alternating maximization", "alternating_maximization", "a stationary point"),
+        ("macro_f1", "Frank-Wolfe on the sum itself", "branch_and_bound", "a stationary point"),
         ("matthews_corrcoef", "Frank-Wolfe", "frank_wolfe", "none"),
     ],
 )

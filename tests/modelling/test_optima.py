@@ -25,7 +25,10 @@ FAMILIES = [
 def test_each_family_agrees_with_scip(family, ratios, size, seed):
     instance = family(ratios, size, seed)
     reference = models.by_scip(instance, tighten=True)
-    proof, local = fo.solve(instance.problem, certify=True), fo.solve(instance.problem)
+    proof, local = (
+        fo.solve(instance.problem, certify=True, tol=1e-6),
+        fo.solve(instance.problem, certify=False),
+    )
     assert reference.proven
     assert proof.status is fo.Status.OPTIMAL
     assert proof.value == pytest.approx(reference.value, abs=3e-5)

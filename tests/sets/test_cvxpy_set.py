@@ -127,7 +127,7 @@ def test_one_ratio_of_boolean_variables():
     X = fo.CvxpySet(cp.Variable(3, boolean=True), [])
     result = fo.dinkelbach(fo.SumOfRatios([[6, 5, 1]], [[3, 2, 4]], b0=[1]), X)
     assert (result.value, result.x.tolist()) == (pytest.approx(11 / 6), [1, 1, 0])
-    assert "x is one of them" in result.message
+    assert result.integer
 
 
 def test_a_knapsack_is_solved_with_no_gap():
@@ -158,8 +158,10 @@ def test_hidden_integer_variables_make_an_integer_set():
 def test_a_mixture_of_integer_points_is_not_presented_as_one():
     x = cp.Variable(3, boolean=True)
     X = fo.CvxpySet(x, [cp.sum(x) == 1])
-    result = fo.alternating_maximization(THREE_RATIOS, X)
-    assert "not an integer point" in result.message
+    with pytest.raises(ValueError, match="cannot keep to the integer points"):
+        fo.alternating_maximization(THREE_RATIOS, X)
+    result = fo.alternating_maximization(THREE_RATIOS, X.maximize)
+    assert not result.integer
     assert X.violation(result.x) == pytest.approx(0.11575, abs=1e-4)
 
 

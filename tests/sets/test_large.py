@@ -49,15 +49,21 @@ def test_an_empty_set_and_a_pole_are_still_named():
         fo.maximize(f, fo.Polytope(A, b, lower=0))
 
 
-def test_a_sum_gets_one_start_unless_more_are_asked_for(monkeypatch):
-    monkeypatch.setattr("fracopt.optimize._HUGE", 2000)
+def test_starts_are_cut_by_their_work_unless_their_number_is_given(monkeypatch):
+    monkeypatch.setattr("fracopt.solvers.multistart.MAX_WORK", 0.01)
     rng, A, b = packing(2)
     f, X = fo.SumOfRatios(*rng.random((2, 3, N)), b0=[100] * 3), fo.Polytope(A, b, lower=0)
-    one, more = fo.maximize(f, X), fo.maximize(f, X, n_starts=20)
-    assert [{step.detail["start"] for step in r.history} for r in (one, more)] == [
-        {0},
-        {*range(20)},
-    ]
-    assert "one start" in one.message
-    assert "one start" not in more.message
+    one, more = fo.maximize(f, X), fo.maximize(f, X, n_starts=4)
+    starts = [{step.detail["start"] for step in r.history} for r in (one, more)]
+    assert starts == [{0}, {0, 1, 2, 3}]
+    assert "pass n_starts" in one.message
+    assert "pass n_starts" not in more.message
     assert one.value == pytest.approx(more.value)
+
+
+def test_a_large_polytope_whose_programs_are_easy_gets_every_start():
+    n, rng = 3000, np.random.default_rng(0)
+    f = fo.SumOfRatios(*rng.integers(1, 100, (2, 4, n)))
+    rows = sparse.eye_array(n) + sparse.eye_array(n, k=1)
+    result = fo.maximize(f, fo.Polytope(rows, np.ones(n), np.ones((1, n)), [1], lower=0))
+    assert result.value >= (f.A / f.B).sum(axis=0).max() - 1e-9  # the best vertex

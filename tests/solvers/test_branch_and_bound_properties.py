@@ -77,7 +77,7 @@ def test_agrees_with_scip(shape, kind):
     solve, sign = (fo.maximize, 1) if sense == "max" else (fo.minimize, -1)
     error = SCIP_ERROR * max(1, abs(reference.value)) ** 2
     for route in ROUTES.values():
-        result = solve(f, route(polytope), certify=True)
+        result = solve(f, route(polytope), certify=True, tol=TOL)
         assert result.status is fo.Status.OPTIMAL
         assert 0 <= result.gap <= TOL
         assert polytope.violation(result.x) <= 1e-9
@@ -107,7 +107,7 @@ def test_scaling_the_objective_keeps_the_answer(seed, scale, route):
     polytope, f = random_polytope(rng, 4, SHAPES[seed]), random_ratios(rng, 4, 4, "plain")
     plain = fo.branch_and_bound(f, polytope, tol=1e-9)
     for scaled in (rescaled(f, scale), rescaled(f, 1.0, 1 / scale)):
-        result = fo.branch_and_bound(scaled, ROUTES[route](polytope))
+        result = fo.branch_and_bound(scaled, ROUTES[route](polytope), tol=TOL)
         assert result.status is fo.Status.OPTIMAL or result.status is fo.Status.STALLED
         assert result.gap <= max(TOL, 1e-7 * scale)
         assert result.bound / scale >= plain.value - 1e-12
@@ -121,7 +121,7 @@ def test_ratios_of_very_different_sizes(seed, route):
     polytope, f = random_polytope(rng, 2, "plain"), random_ratios(rng, 4, 2, "plain")
     f = rescaled(f, 10.0 ** rng.integers(-8, 9, 4))
     best = grid_maximum(f, polytope)
-    result = fo.branch_and_bound(f, ROUTES[route](polytope))
+    result = fo.branch_and_bound(f, ROUTES[route](polytope), tol=TOL)
     assert result.bound >= best - 1e-12 * abs(best)
     assert result.gap <= max(TOL, 1e-7 * np.abs(f.A).max())
 

@@ -140,7 +140,7 @@ def test_a_floor_just_out_of_reach_is_not_passed_off_as_met():
     def status(level):
         return fo.minimize(THREE, fo.Simplex(3), constraints=[fo.at_least(ONE, level)]).status
 
-    assert (status(3), status(3 + 1e-7)) == (fo.Status.STATIONARY, fo.Status.INFEASIBLE)
+    assert (status(3), status(3 + 1e-7)) == (fo.Status.OPTIMAL, fo.Status.INFEASIBLE)
 
 
 @pytest.mark.parametrize(

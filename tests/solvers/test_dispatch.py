@@ -58,11 +58,12 @@ def solver_and_maximum(name):
 @pytest.mark.parametrize(
     ("f", "certify", "solver", "status"),
     [
-        ([1, 3, 2], False, "frank_wolfe", "OPTIMAL"),
+        ([1, 3, 2], False, "linear", "OPTIMAL"),
         (ONE, False, "dinkelbach", "OPTIMAL"),
         (BOWL, False, "frank_wolfe", "OPTIMAL"),
         (LEAST, False, "generalized_dinkelbach", "OPTIMAL"),
-        (THREE, False, "alternating_maximization", "STATIONARY"),
+        (THREE, False, "frank_wolfe", "STATIONARY"),
+        (THREE, None, "branch_and_bound", "OPTIMAL"),
         (THREE, True, "branch_and_bound", "OPTIMAL"),
     ],
 )
@@ -78,7 +79,7 @@ def test_minimize_reports_the_stated_objective_and_a_bound_from_below():
     assert result.bound <= result.value == THREE(result.x)
     assert sampled - 1e-2 <= result.value <= sampled + 1e-6
     assert result.gap == result.value - result.bound
-    assert fo.minimize(THREE, fo.Simplex(3)).bound == -np.inf
+    assert fo.minimize(THREE, fo.Simplex(3), certify=False).bound == -np.inf
     assert_proven(fo.minimize(ONE, fo.Simplex(3)), 0.5)
 
 
@@ -127,7 +128,7 @@ def test_certify_takes_a_bare_oracles_word_and_says_so(f):
 @pytest.mark.parametrize("name", [name for name in SOLVERS if name != "proof"])
 def test_a_heuristic_never_gives_optimal(name, oracle):
     result = SOLVERS[name][0](oracle)
-    assert (result.status, result.bound) == (fo.Status.STALLED, np.inf)
+    assert (result.status, result.bound) == (fo.Status.FEASIBLE, np.inf)
 
 
 @pytest.mark.parametrize("oracle", [lambda d: fo.OracleAnswer(vertex(d)), Guesses()])
@@ -151,7 +152,9 @@ def test_an_oracle_that_minimizes_is_caught_before_it_proves_anything():
 def test_an_empty_or_unbounded_set_gives_no_number(name):
     with pytest.raises(fo.EmptySetError):
         SOLVERS[name][0](fo.Polytope([[1, 1, 1]], [-1], lower=0))
-    with pytest.raises(fo.UnboundedSetError):
+    # These two look at the whole plane, on which the denominators also change sign.
+    error = fo.DenominatorError if name in ("maximin", "rows") else fo.UnboundedSetError
+    with pytest.raises(error):
         SOLVERS[name][0](fo.Polytope(A_eq=[[1, 1, 1]], b_eq=1))
 
 

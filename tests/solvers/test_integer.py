@@ -126,11 +126,11 @@ def test_an_assortment_by_each_way_in():
     )
     bits = fo.CvxpySet(x, [cp.sum(x) <= 2])
     for X in (polytope, bits):
-        result = fo.maximize(SHELF, X, certify=True, integer=X is bits)
+        result = fo.maximize(SHELF, X, certify=True)
         assert (result.status, result.x.tolist()) == (fo.Status.OPTIMAL, [1, 0, 0, 1])
         assert result.value == pytest.approx(2.3)
         assert fo.validate(result, SHELF, X).verdict == "optimal"
-    assert fo.maximize(SHELF, bits, certify=True).value == pytest.approx(2.4715, abs=1e-4)
+    assert fo.maximize(SHELF, bits.maximize, certify=True).value == pytest.approx(2.4715, abs=1e-4)
     assert x.value is None
 
 
@@ -235,7 +235,7 @@ class TestOwnOracle:
 
     def test_the_answer_is_one_of_its_own_beside_the_hulls_bound(self):
         result = fo.maximize(SHELF, self.best_two, integer=True, certify=True)
-        assert (result.status, result.mixture.witnesses) == (fo.Status.STALLED, ((0, 3),))
+        assert (result.status, result.mixture.witnesses) == (fo.Status.FEASIBLE, ((0, 3),))
         assert (result.value, result.bound) == pytest.approx((2.3, 2.4715), abs=1e-4)
 
     def test_it_is_optimal_if_the_gap_closes(self):

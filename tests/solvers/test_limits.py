@@ -120,7 +120,7 @@ def test_ctrl_c_in_any_oracle_call_but_the_first_keeps_the_best_point(name, fini
 
 @pytest.mark.parametrize("floor", [fo.at_least([0, 1, 0], 0.5), fo.at_least(BOWL, -0.4)])
 def test_a_limit_before_any_feasible_point_is_no_silent_violation(floor):
-    result = fo.maximize(THREE, fo.Simplex(3), constraints=[floor], time_limit=0)
+    result = fo.maximize(THREE, fo.Simplex(3).maximize, constraints=[floor], time_limit=0)
     assert result.status is fo.Status.NO_FEASIBLE_POINT
     assert "time_limit" in result.message
 

@@ -13,6 +13,7 @@ import pytest
 from scipy import optimize, sparse
 
 import fracopt as fo
+from fracopt.solvers.oracle.problem import OracleProblem
 from tests import ill_scaled
 
 OPTIMAL = fo.Status.OPTIMAL
@@ -248,12 +249,9 @@ except ValueError as error:
     assert "GiB" in python(code, OPENBLAS_NUM_THREADS="1")
 
 
-def test_the_lifted_solvers_make_no_false_claim_on_ill_scaled_problems(monkeypatch):
-    def refuse(search):
-        raise fo.DenominatorError
-
-    monkeypatch.setattr("fracopt.optimize.solve", refuse)
-    monkeypatch.setattr("fracopt.modelling.solve._as_matrices", lambda *_: None)
+def test_the_conic_solvers_make_no_false_claim_on_ill_scaled_problems(monkeypatch):
+    monkeypatch.setattr(OracleProblem, "_has_no_pole", lambda problem: False)
+    monkeypatch.setattr("fracopt.solvers.conic.matrices.oracle_problem", lambda *_: None)
     seeds = [*range(40), 52, 56, 92, 132, 267, 277]
     cases = {seed: ill_scaled.case(seed) for seed in seeds}
     faults = {k: c.fault(c.solve()) for k, c in cases.items() if c.kind != "integer"}

@@ -1,32 +1,33 @@
 """BEAM-F, as published: Algorithm 1 of Pan et al., with its five starts."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fracopt import methods
 from fracopt.classification.oracles.inputs import read_sample
 from fracopt.classification.oracles.plugin import PlugIn
 from fracopt.classification.oracles.sample import Sample
 from fracopt.classification.rules.decision import RandomizedClassifier, as_classifier
 from fracopt.classification.tuning.smoothing import with_pseudocounts
-from fracopt.core.biconcave import Biconcave
-from fracopt.core.checks import RandomState, check_affordable, check_choice, check_positive
-from fracopt.core.objective import Composite, Objective
-from fracopt.core.problem import SUMS, as_objective, kind_of
-from fracopt.core.ratios import SumOfRatios
+from fracopt.core.checks import (
+    RandomState,
+    check_affordable,
+    check_choice,
+    check_positive,
+    generator,
+)
+from fracopt.core.options import Callback, Options
+from fracopt.core.oracle import OracleAnswer
+from fracopt.core.problem import SUMS, kind_of
 from fracopt.core.result import Result
 from fracopt.metrics.bound import BoundMetric
 from fracopt.metrics.metric import MetricLike, as_metric, bind
 from fracopt.metrics.space import Cells
-from fracopt.solvers.oracle.alternating import alternate, benson_form
-from fracopt.solvers.oracle.denominators import positive_denominators
-from fracopt.solvers.oracle.frank_wolfe import ascend
-from fracopt.solvers.oracle.multistart import multistart
+from fracopt.solvers.oracle.beam import BeamProblem, regularized
 from fracopt.solvers.oracle.steps import STEPS, Variant
-from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Search, Solver, StopReason
 
 N_RANDOM_STARTS = 3
 #: An expected confusion matrix has no sampling error, so it is smoothed like this many rows.
@@ -105,50 +106,30 @@ def beam_f(
     untuned = absent if absent.any() and y is not None and bound.space != matrices else None
     oracle = PlugIn(sample.on(matrices if regularization else bound.least_space), untuned)
 
-    def from_five_starts(search: Search) -> StopReason:
-        starts = _starts(search, oracle)
-        form = _lifted(f if metric.greater_is_better else -f, search)
-        if regularization:
-            form = _RegularizedForm(form, regularization)
-            search.objective = _regularized(search.objective, regularization)
-        solve = partial(alternate, search, form, variant=variant, min_gain=tol)
-        reason = multistart(search, map(search.pool.atom, starts), solve)
-        if oracle.heuristic or reason is not OUT_OF_ITERATIONS or search.weights is None:
-            return reason
-        # Toward an optimum inside a face, plain Frank-Wolfe steps zigzag without end.
-        return ascend(search, search.weights, "corrective", start=len(starts))
-
-    search = Search(
-        f,
-        oracle,
-        sense="max" if metric.greater_is_better else "min",
-        n_starts=2 + N_RANDOM_STARTS,
-        tol=tol,
-        max_iter=max_iter,
-        random_state=random_state,
-        callback=callback,
+    n_starts = 2 + N_RANDOM_STARTS
+    options = Options(
+        False, n_starts, tol=tol, max_iter=max_iter, callback=callback, variant=variant
     )
-    method = f"Benson's alternation, with {variant} Frank-Wolfe steps"
-    method += "" if oracle.heuristic else ", and corrective ones after max_iter"
-    result = search.run(Solver("beam_f", method, from_five_starts))
+    reward = f if metric.greater_is_better else -f
+    penalized = regularized(reward, regularization)
+    problem = BeamProblem(
+        penalized if metric.greater_is_better else -penalized,
+        "max" if metric.greater_is_better else "min",
+        oracle=oracle,
+        ratios=reward,
+        regularization=regularization,
+        starts=_starts(oracle, generator(random_state)),
+    )
+    result = methods.solve_by([methods.BEAM_F], problem, options)
     return _in_matrices(as_classifier(result, oracle.decision), sample, bound.on(matrices))
 
 
-def _starts(search: Search, oracle: PlugIn) -> list[int]:
+def _starts(oracle: PlugIn, rng: np.random.Generator) -> list[OracleAnswer]:
     sample, n = oracle.sample, oracle.space.n
     balanced = 1 / np.where(sample.supports > 0, sample.supports, 1.0)
-    gains = np.vstack([np.ones(n), balanced, search.rng.exponential(size=(N_RANDOM_STARTS, n))])
-    rules = oracle.weighting(gains / gains.max(axis=1, keepdims=True))
-    search.n_direct_calls += len(rules)
-    return [search.pool.add(point, rule) for rule, point in zip(*oracle.count(rules), strict=True)]
-
-
-def _lifted(f: SumOfRatios, search: Search) -> Biconcave:
-    """Return Benson's form, with a shift only if some numerator can be negative."""
-    signed = f.numerators.scaled(np.sign(f.weights))
-    if signed.matrix.min() >= 0 and signed.offset.min() >= 0:
-        return Biconcave(f)
-    return benson_form(positive_denominators(f, search.pool)[0], search.pool)
+    gains = np.vstack([np.ones(n), balanced, rng.exponential(size=(N_RANDOM_STARTS, n))])
+    rules, points = oracle.count(oracle.weighting(gains / gains.max(axis=1, keepdims=True)))
+    return list(map(OracleAnswer, points, rules))
 
 
 def _in_matrices(
@@ -160,20 +141,3 @@ def _in_matrices(
         mixture = replace(mixture, points=sample.confusions(list(mixture.witnesses)))
     value = float(metric.values(mixture.point.ravel()))
     return replace(result, x=mixture.point, value=value, mixture=mixture)
-
-
-def _regularized(f: Composite, strength: float) -> Composite:
-    """Return ``f(x) - strength / 2 * ||x||^2``."""
-    penalized = Objective(
-        lambda x: f(x) - strength / 2 * np.vdot(x, x), lambda x: f.gradient(x) - strength * x
-    )
-    return as_objective(penalized, f.shape)
-
-
-class _RegularizedForm(Biconcave):
-    def __init__(self, form: Biconcave, strength: float) -> None:
-        super().__init__(form.f, shift=form.shift)
-        self.strength = strength
-
-    def concave(self, u: ArrayLike) -> Composite:
-        return _regularized(super().concave(u), self.strength)

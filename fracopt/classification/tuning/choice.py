@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.strategies import Found
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.mixture import Mixture
+from fracopt.core.options import Options
 from fracopt.core.progress import progress_bar
-from fracopt.core.result import INTERRUPTED, Result, Status
+from fracopt.core.result import Result, Status
 from fracopt.metrics.metric import bind
 from fracopt.metrics.parity import BoundParity
+from fracopt.solvers.search import Candidate, Search, conduct
 
 logger = logging.getLogger("fracopt")
 
@@ -182,9 +184,13 @@ def _single(oracle: RuleOracle, rule: Array, point: Array) -> _Choice:
 
 def _interrupted(best: _Choice, problem: MetricProblem) -> Found:
     """Stand in for the solver's result after Ctrl-C."""
-    bound, status = problem.metric.sign * np.inf, Status.LIMIT_REACHED
-    fields = best.point, 0.0, bound, status, INTERRUPTED, best.mixture, (), 0, "tune", problem.sense
-    return Result(*fields, interrupted=True)
+
+    def offer_best(search: Search) -> NoReturn:
+        value = float(problem.free.objective.values(best.point))
+        search.offer(Candidate(best.point, value, lambda: best.mixture))
+        raise KeyboardInterrupt
+
+    return conduct(problem.free, Options(), offer_best)
 
 
 def _warn_of_a_better_mixture(rule: Rule, problem: MetricProblem) -> None:

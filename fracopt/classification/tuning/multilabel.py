@@ -181,7 +181,7 @@ def _search_blend(
     if result.status is Status.OPTIMAL:
         result = replace(
             result,
-            status=Status.STALLED,
+            status=Status.FEASIBLE,
             message="Best for the blend of labels and calibrated probabilities, which "
             "proves nothing on the labels.",
         )

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fracopt import methods
 from fracopt.classification.oracles.thresholds import Thresholds
 from fracopt.classification.tuning.candidates import Candidates, reweighted
 from fracopt.classification.tuning.problem import MetricProblem
@@ -16,10 +17,12 @@ from fracopt.classification.tuning.single_rules.trust_region import trust_region
 from fracopt.classification.tuning.smoothing import with_denominator_floor, with_pseudocounts
 from fracopt.core.arrays import Array
 from fracopt.core.mixture import Mixture
+from fracopt.core.options import Options
 from fracopt.core.problem import SUMS, is_one_ratio, kind_of
 from fracopt.core.result import Result, Status
-from fracopt.solvers.dispatch import SOLVERS, solve
-from fracopt.solvers.search import Search
+from fracopt.solvers.oracle.batched import BatchedProblem
+from fracopt.solvers.oracle.problem import OracleProblem
+from fracopt.solvers.stops import UNMET
 
 #: The first rules are ``argmax p / support ** power``. They do not depend on the order of the
 #: classes, and on held-out data they did as well as the paper's five starts.
@@ -38,7 +41,6 @@ THRESHOLD_BATCH, MAX_CUSTOM_THRESHOLDS = 2**16, 2**12
 #: of the mixture's score.
 LARGE_TABLE, NEAR = 2**20, 1e-3
 
-_UNMET = (Status.INFEASIBLE, Status.NO_FEASIBLE_POINT)
 _UNPROVEN = {
     Status.OPTIMAL: (Status.STATIONARY, "A stationary point."),
     Status.INFEASIBLE: (Status.NO_FEASIBLE_POINT, "No point was found that meets the constraints."),
@@ -63,14 +65,16 @@ def search_scores(candidates: Candidates, problem: MetricProblem) -> Found:
     """The same for any family whose rules are gains and offsets."""
     if problem.constraints:
         return _solve_constrained(candidates, problem)
-    oracle, batched = candidates.oracle, SOLVERS[problem.free.kind].batched
+    oracle, batched = candidates.oracle, problem.free.kind in methods.BATCHED.kinds
     if not (batched and (oracle.heuristic or oracle.truth.multilabel)):
         return _solve_and_polish(candidates, problem)
     f = (with_pseudocounts if oracle.heuristic else with_denominator_floor)(
         problem.metric, oracle.size
     )
     first, starts = len(candidates), candidates.favour_rare(START_POWERS)
-    found = batched(f, problem.sense, starts, candidates.answer, candidates.advance)
+    options = Options(callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}"))
+    stated = BatchedProblem(f, problem.sense, starts=starts, answer=candidates.answer)
+    found = methods.solve_by([methods.BATCHED], stated, options)
     rules = tuple(candidates.rules[first + k] for k in found.mixture.witnesses)
     if not found.interrupted:
         _refine(candidates, problem, found)
@@ -132,7 +136,7 @@ def _close_in(candidates: Candidates, problem: MetricProblem, result: Found) -> 
     """On a large table, tell whether a few passes find one rule that does what the mixture does."""
     oracle, target = candidates.oracle, result.x.ravel()
     large = oracle.cells >= LARGE_TABLE and problem.free.kind != "minimum of ratios"
-    if not (large and problem.constraints) or result.status in _UNMET:
+    if not (large and problem.constraints) or result.status in UNMET:
         return False
     trust_region_search(candidates, problem, result.mixture)
     best, mixed = candidates.points[problem.best(candidates.points)], problem.rewards(target)
@@ -159,25 +163,25 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
     as_stated = not any(m.vanishing.any() for m in problem.metrics)
     if oracle.heuristic and kind_of(f) in SUMS and not is_one_ratio(f):
         f = with_pseudocounts(metric, oracle.size)
-    search = Search(
-        f,
-        oracle,
-        sense=problem.sense,
-        constraints=[row for r in problem.constraints for row in r.for_solver(oracle)],
+    constraints = tuple(row for r in problem.constraints for row in r.for_solver(oracle))
+    stated = OracleProblem(f, problem.sense, constraints, oracle=oracle)
+    pool = stated.pool
+    for point, rule in zip(candidates.points, candidates.rules, strict=True):
+        pool.answered[pool.add(point, rule)] = None
+    from_best = problem.constraints or len(oracle.truth.supports) == 2
+    options = Options(
+        certify=False,
         n_starts=1 if problem.free.kind == "general" and not problem.constraints else N_STARTS,
+        x0=candidates.points[problem.best(candidates.points)] if from_best else None,
         tol=HEURISTIC_TOL if oracle.heuristic else EXACT_TOL,
         max_iter=MAX_ITER,
         time_limit=candidates.time_left,
         random_state=candidates.rng,
         callback=lambda step: candidates.advance("solving"),
     )
-    pool = search.base
-    atoms = [pool.add(*pair) for pair in zip(candidates.points, candidates.rules, strict=True)]
-    if problem.constraints or len(oracle.truth.supports) == 2:
-        search.start = pool.atom(atoms[problem.best(candidates.points)])
     seeded = len(pool)
     try:
-        result = solve(search)
+        result = methods.solve(stated, options)
     except ValueError:  # a formula with no value for any rule can say why
         metric.score(candidates.points[problem.best(candidates.points)])
         raise
@@ -189,7 +193,7 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
     # Any proof is one for the problem with floors, which differs slightly from the stated one.
     status, message = _UNPROVEN.get(result.status, (result.status, result.message))
     if result.status in _UNPROVEN:
-        message += f" Method: {SOLVERS[search.problem.kind].method}."
+        message += f" Method: {methods.methods_for(stated)[0].description}."
     no_bound = problem.free.sign * np.inf
     return replace(result, bound=no_bound, status=status, message=message, condition="")
 

@@ -28,11 +28,11 @@ from fracopt.classification.tuning.strategies import search_plug_in
 from fracopt.core.arrays import Array, Mask
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.constraints import Constraint
+from fracopt.core.options import check_time_limit
 from fracopt.metrics.labels import brief, check_same_length, class_array
 from fracopt.metrics.metric import MetricLike, bind
 from fracopt.metrics.space import Cells
 from fracopt.solvers.oracle.steps import finite_slopes
-from fracopt.solvers.search import check_time_limit
 
 logger = logging.getLogger("fracopt")
 

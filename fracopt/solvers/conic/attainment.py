@@ -9,11 +9,10 @@ import numpy as np
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetError
-from fracopt.core.oracle import CLOCK, Clock
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.integer import engine_for
-from fracopt.solvers.conic.problem import Best, Point, RatioProgram
-from fracopt.solvers.search import Search, Solver, StopReason
+from fracopt.solvers.conic.problem import Point, RatioProgram
+from fracopt.solvers.conic.search import ConicSearch
 
 #: A guard is examined if it is below this share of its value at the centre.
 SUSPECT = 1e-3
@@ -32,62 +31,49 @@ RUNAWAY = 1e9
 UNBOUNDED = "The objective is unbounded: it improves without limit"
 
 
-def attained(name: str, method: str, run: Callable[[Best], StopReason]) -> Solver:
-    """Return a solver that runs on a search's lift, and raises an error if it has no optimum."""
-
-    def checked(search: Search) -> StopReason:
-        best = Best(search)
-        search.base.condition = best.lift.condition
-        asking = CLOCK.set(Clock(search.deadline, has_point=search.value > -math.inf))
-        try:
-            reason = run(best)
-            check_runaway(best, final=True)
-            _check_infinity(best)
-            _check_guards(best)
-            return reason
-        finally:
-            CLOCK.reset(asking)
-            search.bound = max(search.bound, search.value + best.lift.noise(best.point))
-
-    return Solver(name, method, checked)
+def check_attained(search: ConicSearch) -> None:
+    """Raise if the best value is only approached, at infinity or at a denominator's zero."""
+    check_runaway(search, final=True)
+    _check_infinity(search)
+    _check_guards(search)
 
 
-def without_limit(lift: RatioProgram, error: UnboundedSetError) -> ValueError:
-    """Explain a ray of the lift's program along which the objective improves without limit."""
+def without_limit(problem: RatioProgram, error: UnboundedSetError) -> ValueError:
+    """Explain a ray of the problem's program along which the objective improves without limit."""
     ray = error.direction
-    if lift.original is not None and len(lift.guards) and (ray is None or ray[-1] > 0):
-        at = np.zeros(len(lift.guards)) if ray is None else lift.guards(ray)
+    if problem.original is not None and len(problem.vanishing) and (ray is None or ray[-1] > 0):
+        at = np.zeros(len(problem.vanishing)) if ray is None else problem.vanishing(ray)
         return DenominatorError(
-            f"{UNBOUNDED} as {lift.guard_name(int(at.argmin()))} approaches zero."
+            f"{UNBOUNDED} as {problem.vanishing_name(int(at.argmin()))} approaches zero."
         )
     if ray is None:
         return UnboundedSetError(f"{UNBOUNDED}. The set is unbounded too, by the word of Clarabel.")
-    return _along(lift.x.matrix @ ray, UNBOUNDED)
+    return _along(problem.x.matrix @ ray, UNBOUNDED)
 
 
-def check_pole(lift: RatioProgram, zero: Array, name: str) -> None:
+def check_pole(problem: RatioProgram, zero: Array, name: str) -> None:
     """Raise if the objective improves without limit toward the x where a denominator vanishes."""
-    inward = lift.centre.x - zero
-    if _grows([lift.at(zero + share * inward).value for share in APPROACH]):
+    inward = problem.centre.x - zero
+    if _grows([problem.at(zero + share * inward).value for share in APPROACH]):
         raise DenominatorError(
             f"The objective is unbounded: {name} reaches zero on the feasible set, which is a "
             "pole. Keep it away from zero by a constraint."
         )
 
 
-def check_runaway(best: Best, *, final: bool = False) -> None:
+def check_runaway(search: ConicSearch, *, final: bool = False) -> None:
     """Raise if the best point is on its way to a pole, or to infinity.
 
     Before the end, a value that levels off is no fault, since a better one may lie elsewhere.
     """
-    lift = best.lift.original or best.lift
-    x, centre = best.point.x, lift.centre
+    problem = search.problem.original or search.problem
+    x, centre = search.point.x, problem.centre
     if np.abs(x).max() > (FAR_OUT if final else RUNAWAY) * (np.abs(centre.x).max() or 1.0):
-        _check_rays(best, lift, final)
-    if len(lift.guards):
-        shares = np.where(lift.ends[0, 1] > 0, 1.0, lift.at(x).d / centre.d)
+        _check_rays(search, problem, final)
+    if len(problem.vanishing):
+        shares = np.where(problem.bounds[0, 1] > 0, 1.0, problem.at(x).d / centre.d)
         if shares.min(initial=1.0) < 1 / RUNAWAY:
-            check_pole(lift, x, f"the denominator of {lift.name(int(shares.argmin()))}")
+            check_pole(problem, x, f"the denominator of {problem.name(int(shares.argmin()))}")
 
 
 def _grows(values: list[float]) -> bool:
@@ -97,56 +83,70 @@ def _grows(values: list[float]) -> bool:
     return rising and all(later >= 0.9 * earlier for earlier, later in pairwise(gains))
 
 
-def _check_infinity(best: Best) -> None:
-    lift, z = best.lift, best.point.z
-    if lift.original is not None and z is not None:
+def _check_infinity(search: ConicSearch) -> None:
+    problem, z = search.problem, search.point.z
+    if problem.original is not None and z is not None:
         tau = Affine(np.eye(1, len(z), len(z) - 1), np.zeros(1), z.shape)
-        if _must_vanish(best, lift, tau, z, lambda found: found) is not None:
-            raise _along(lift.x(z), f"{_limit(best)} is not attained, but only approached")
+        if _must_vanish(search, problem, tau, z, lambda found: found) is not None:
+            raise _along(problem.x(z), f"{_limit(search)} is not attained, but only approached")
 
 
-def _check_guards(best: Best) -> None:
-    lift, z = best.lift.original or best.lift, best.point.z
-    if z is None or not len(lift.guards):
+def _check_guards(search: ConicSearch) -> None:
+    problem, z = search.problem.original or search.problem, search.point.z
+    if z is None or not len(problem.vanishing):
         return
-    moved = best.lift.original is not None
+    moved = search.problem.original is not None
     z = z[:-1] / z[-1] if moved else z
-    index = _must_vanish(best, lift, lift.guards, z, lambda y: np.append(y, 1) if moved else y)
+    index = _must_vanish(
+        search, problem, problem.vanishing, z, lambda y: np.append(y, 1) if moved else y
+    )
     if index is not None:
         raise DenominatorError(
-            f"{_limit(best)} is not attained, but only approached as {lift.guard_name(index)} "
-            "approaches zero. Keep it away from zero by a constraint."
+            f"{_limit(search)} is not attained, but only approached as "
+            f"{problem.vanishing_name(index)} approaches zero. Keep it away from zero by a constraint."
         )
 
 
-def _check_rays(best: Best, lift: RatioProgram, final: bool) -> None:
+def _check_rays(search: ConicSearch, problem: RatioProgram, final: bool) -> None:
     """Look along the ray that is most like the way from the centre to the best point."""
-    point, away = best.point, best.point.x - lift.centre.x
+    point, away = search.point, search.point.x - problem.centre.x
     far = np.abs(away) > np.abs(away).max() / FAR_OUT
-    held = Affine.stack([lift.x[~far], lift.x[~far].scaled(-1.0), lift.s[lift.plain].scaled(-1.0)])
-    sides = np.abs(held.matrix @ lift.engine.centre()) + 1  # a ray does not depend on these
-    engine = ConicEngine(lift.program.cut(held.matrix, sides))
-    if (ray := engine.ray(lift.x.direction(np.where(far, away, 0.0)))) is None:
+    held = Affine.stack(
+        [
+            problem.x[~far],
+            problem.x[~far].scaled(-1.0),
+            problem.s[problem.constant_denominator].scaled(-1.0),
+        ]
+    )
+    sides = np.abs(held.matrix @ problem.engine.centre()) + 1  # a ray does not depend on these
+    engine = ConicEngine(problem.program.cut(held.matrix, sides))
+    if (ray := engine.ray(problem.x.direction(np.where(far, away, 0.0)))) is None:
         return
-    direction = _tidy(lift.x.matrix @ ray)
-    values = [lift.at(point.x + k * np.abs(away).max() * direction).value for k in STRIDES]
+    direction = _tidy(problem.x.matrix @ ray)
+    values = [problem.at(point.x + k * np.abs(away).max() * direction).value for k in STRIDES]
     if _grows(values):
         raise _along(direction, UNBOUNDED)
     # The homogeneous form has a better test, which also knows that a cone's scale is arbitrary.
-    final &= best.lift.original is None
+    final &= search.problem.original is None
     if final and values[0] > point.value + 1e-13 * abs(point.value) and values == sorted(values):
-        raise _along(direction, f"{_limit(best, values[-1])} is not attained, but only approached")
+        raise _along(
+            direction, f"{_limit(search, values[-1])} is not attained, but only approached"
+        )
 
 
 def _must_vanish(
-    best: Best, lift: RatioProgram, guards: Affine, z: Array, back: Callable[[Array], Array]
+    search: ConicSearch,
+    problem: RatioProgram,
+    guards: Affine,
+    z: Array,
+    back: Callable[[Array], Array],
 ) -> int | None:
     """Return a guard that is 0 wherever the best value is reached, or leave a needless 0."""
-    usual = guards(lift.engine.centre())
+    usual = guards(problem.engine.centre())
     guards = guards.scaled(1 / np.where(usual > 0, usual, 1.0))
     if guards(z).min() > SUSPECT:
         return None
-    near, far = (_most_guarded(best.point, lift, guards, loss) for loss in LOSSES)
+    near, far = (_most_guarded(search.point, problem, guards, loss) for loss in LOSSES)
     if far is None:
         return None
     reached = guards(z if near is None else near)
@@ -154,27 +154,27 @@ def _must_vanish(
         return int(reached.argmin())
     if near is None or guards(z).min() >= reached.min() / 2:
         return None
-    index, value = int(guards(z).argmin()), lift.at(lift.stated(z)).value
-    if lift.at(lift.stated(near)).value < value - LOSSES[1] * abs(value):
+    index, value = int(guards(z).argmin()), problem.at(problem.stated(z)).value
+    if problem.at(problem.stated(near)).value < value - LOSSES[1] * abs(value):
         # Only the solver's tolerance let the guard rise. So ask the objective, at half the guard.
         beyond = z + (z - near) * guards(z)[index] / (2 * (reached - guards(z))[index])
-        if lift.at(lift.stated(beyond)).value >= value:
+        if problem.at(problem.stated(beyond)).value >= value:
             return index
-    best.offer(best.lift.point(back(near)), insist=True)
+    search.offer_point(search.problem.point(back(near)), insist=True)
     return None
 
 
-def _most_guarded(point: Point, lift: RatioProgram, guards: Affine, loss: float) -> Array | None:
+def _most_guarded(point: Point, problem: RatioProgram, guards: Affine, loss: float) -> Array | None:
     """Return the z, nearly as good as the point, whose least guard is highest, up to 1."""
     ratios = point.n / point.d
-    floors = None if lift.outer.levels is None else lift.outer.levels(point.value)
+    floors = None if problem.outer.levels is None else problem.outer.levels(point.value)
     floors = ratios if floors is None else np.minimum(floors, ratios)
-    floors = floors - loss * np.maximum(np.abs(floors), lift.usual_ratios)
-    floors = np.where(lift.t_side * floors < 0, 0.0, floors)  # else a loose t would meet it
+    floors = floors - loss * np.maximum(np.abs(floors), problem.usual_ratios)
+    floors = np.where(problem.t_side * floors < 0, 0.0, floors)  # else a loose t would meet it
     asked = np.isfinite(floors)
-    rows = Affine.stack([lift.s[asked] - lift.t[asked].scaled(floors[asked]), guards])
+    rows = Affine.stack([problem.s[asked] - problem.t[asked].scaled(floors[asked]), guards])
     least = np.append(np.zeros(asked.sum()), np.ones(len(guards)))
-    program = lift.program.widened(np.zeros(1), np.ones(1))
+    program = problem.program.widened(np.zeros(1), np.ones(1))
     program = program.cut(np.column_stack([-dense(rows.matrix), least]), rows.offset)
     costs = np.eye(1, len(program.lower), len(program.lower) - 1)[0]
     try:
@@ -183,13 +183,14 @@ def _most_guarded(point: Point, lift: RatioProgram, guards: Affine, loss: float)
         return None
 
 
-def _limit(best: Best, value: float | None = None) -> str:
-    search = best.search
+def _limit(search: ConicSearch, value: float | None = None) -> str:
     value = search.value if value is None else value
-    size = max(abs(value), abs(best.lift.centre.value) if best.lift.centre.value > -np.inf else 0)
-    rounded = round(value, 5 - math.floor(math.log10(size or 1.0))) * search.problem.sign + 0.0
-    name = "supremum" if search.problem.sign > 0 else "infimum"
-    proven = search.certify or best.lift.outer.levels is not None
+    size = max(
+        abs(value), abs(search.problem.centre.value) if search.problem.centre.value > -np.inf else 0
+    )
+    rounded = round(value, 5 - math.floor(math.log10(size or 1.0))) * search.sign + 0.0
+    name = "supremum" if search.sign > 0 else "infimum"
+    proven = search.closed or search.problem.outer.levels is not None
     return f"The {name}{'' if proven else ' of the local search'}, {rounded:g},"
 
 

@@ -1,15 +1,16 @@
-"""A sum of lifted ratios, by Benson's alternation with exact convex steps.
+"""A sum of curved ratios, by Benson's alternation with exact convex steps.
 
 Any ratio above a shift L is ``L + max over u of 2 u sqrt(s - L t) - u^2 t``. For a fixed u this is
-concave, and it touches the ratio where u is best. Engineers know it as the quadratic transform.
+concave, and it touches the ratio where u is search. Engineers know it as the quadratic transform.
 """
 
 import math
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.errors import LimitReached, UnboundedSetError
 from fracopt.core.ratios import ratio_ends
@@ -18,8 +19,10 @@ from fracopt.sets.clarabel import Model
 from fracopt.sets.conic import ConicEngine
 from fracopt.solvers.conic.attainment import check_runaway, without_limit
 from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W, interleaved
-from fracopt.solvers.conic.problem import Best, Point, RatioProgram
-from fracopt.solvers.search import OUT_OF_ITERATIONS, StopReason
+from fracopt.solvers.conic.problem import Point, RatioProgram
+from fracopt.solvers.conic.search import ConicSearch
+from fracopt.solvers.multistart import multistart
+from fracopt.solvers.stops import OUT_OF_ITERATIONS, StopReason
 
 #: A ratio is shifted to at least this share of its usual size. At zero, its u would be 0 for ever.
 LIFT = 0.1
@@ -37,9 +40,6 @@ NEGLECTED = 1e-6
 SHARE, LOOSEST, TIGHTEST = 1e-3, 1e-6, 1e-10
 #: A start whose parts are within this share of the best point's is on its way to the same peak.
 SAME_PEAK = 0.02
-#: Unless their number is given, no start is begun once the steps' matrices have held this many
-#: entries, which is some twenty seconds' work.
-MAX_WORK = 1.5e6
 
 STATIONARY = StopReason(
     Status.STATIONARY,
@@ -48,56 +48,52 @@ STATIONARY = StopReason(
 
 
 class Benson:
-    """Ascents that offer their points to `best`, and record their steps if asked to."""
+    """Ascents that offer their points to the search, and record their steps if asked to."""
 
-    def __init__(self, best: Best, *, record: bool = False) -> None:
-        self.best, self.lift, self.search, self._record = best, best.lift, best.search, record
-        self.joint, self._work = Joint(self.lift, with_w=~self.lift.plain), 0
+    def __init__(self, search: ConicSearch, *, record: bool = False) -> None:
+        self.search, self.problem, self._record = search, search.problem, record
+        self.joint = Joint(self.problem, with_w=~self.problem.constant_denominator)
 
-    def from_starts(self, rng: np.random.Generator) -> StopReason:
-        """Ascend from each start, and return why the highest ascent stopped."""
-        reason, highest = STATIONARY, -math.inf
-        for number, point in enumerate(islice(self.starts(rng), self.search.n_starts)):
-            latest = self.ascend(point, number)
-            if self.search.value > highest:
-                reason, highest = latest, self.search.value
-            if self._work > MAX_WORK and self.lift.frugal:
-                break
-        return reason
+    def from_starts(self) -> StopReason:
+        return multistart(self.search, self.starts(), self.ascend)
 
-    def starts(self, rng: np.random.Generator) -> Iterator[Point | None]:
+    def starts(self) -> Iterator[Point | None]:
         """Yield x0 or the centre, and then points that favour one ratio, or a few at random."""
-        yield self.best.start
-        lift, joint = self.lift, self.joint
-        singles = [index for index in np.argsort(self._promise()) if not lift.plain[index]]
+        yield self.search.start
+        problem, joint = self.problem, self.joint
+        singles = [
+            index
+            for index in np.argsort(self._promise())
+            if not problem.constant_denominator[index]
+        ]
         for number in count():
-            emphasis = rng.exponential(size=len(lift)) ** 2
-            if singles and (number % 4 or len(lift) <= 12):
-                emphasis = np.eye(1, len(lift), singles.pop())[0]
+            emphasis = self.search.rng.exponential(size=len(problem)) ** 2
+            if singles and (number % 4 or len(problem) <= 12):
+                emphasis = np.eye(1, len(problem), singles.pop())[0]
             emphasis = np.maximum(emphasis / emphasis.max(), NEGLECTED)
-            sizes = np.where(joint.logs, 1.0, lift.usual_ratios)
+            sizes = np.where(joint.logs, 1.0, problem.usual_ratios)
             costs = (emphasis / sizes) @ joint.maps[R, :, :-1]
-            yield self.step(lift.centre, lift.centre.n, lift.centre.d, costs, LOOSEST)
+            yield self.step(problem.centre, problem.centre.n, problem.centre.d, costs, LOOSEST)
 
     def ascend(self, point: Point | None, start: int = 0) -> StopReason:
-        """Alternate from one point, for as long as it can hope to become the best."""
+        """Alternate from one point, for as long as it can hope to become the search."""
         search, momentum, previous, tolerance = self.search, 0.0, point, LOOSEST
         if point is None or previous is None:
             return STATIONARY
-        self.best.offer(point)
-        for _ in range(search.max_steps):
+        self.search.offer_point(point)
+        for _ in range(search.options.max_steps):
             new = self.step(point, *_ahead(previous, point, momentum), self.joint.costs, tolerance)
             gain = -math.inf if new is None else new.value - point.value
             if new is not None and gain > 0:
                 previous, point = point, new
-                self.best.offer(point)
-                if point is self.best.point:
-                    check_runaway(self.best)
+                self.search.offer_point(point)
+                if point is self.search.point:
+                    check_runaway(self.search)
             if self._record:
-                search.record(self.best.stored(point), start=start)
-            search.check_time()
+                search.record(point.x, point.value, start=start)
+            clock.check_limits()
             size, behind = abs(np.nan_to_num(point.value, neginf=0.0)), search.value - point.value
-            if behind > 0 and gain > 0 and _are_alike(point, self.best.point, self.lift):
+            if behind > 0 and gain > 0 and _are_alike(point, self.search.point, self.problem):
                 return STATIONARY
             if gain > max(FINAL * search.precision(size), behind / PATIENCE):
                 momentum = min(MOMENTUM * momentum or 0.5, MAX_MOMENTUM)
@@ -110,13 +106,13 @@ class Benson:
 
     def step(self, near: Point, n: Array, d: Array, costs: Array, tolerance: float) -> Point | None:
         """Step I, the best u for these parts, and Step II, the best point for that u."""
-        lift, joint, logs = self.lift, self.joint, self.joint.logs
+        problem, joint, logs = self.problem, self.joint, self.joint.logs
         d = np.where(d > 0, d, 1.0)
         ratios = np.nan_to_num(n / d)
-        height = np.maximum(np.abs(ratios), LIFT * lift.usual_ratios)
+        height = np.maximum(np.abs(ratios), LIFT * problem.usual_ratios)
         shift, u = ratios - height, np.sqrt(height / d)
-        # A loose upper estimate would raise a negative ratio, so its denominator is held still.
-        held = lift.plain | (~logs & (lift.t_side * ratios < 0))
+        # A loose epigraph variable would raise a negative ratio, so its denominator is held still.
+        held = problem.constant_denominator | (~logs & (problem.t_side * ratios < 0))
         free = ~held & ~logs
         rows = [
             joint.rows(free, (W, 2 * u), (T, -(u**2)), (ONE, shift), (R, -1.0)),
@@ -127,53 +123,52 @@ class Benson:
         program = joint.tied(rows, interleaved(*(joint.rows(free, *terms) for terms in roots)))
         scaling = joint.scaling(height, d, u * d, near.z)
         attempt = Model(program, scaling).solve(
-            costs, lift.engine.seconds_left(), tolerance, tolerance > TIGHTEST
+            costs, problem.engine.seconds_left(), tolerance, tolerance > TIGHTEST
         )
-        self._work += len(program.entries[0])
-        self.search.n_direct_calls += 1
+        self.search.count_calls()
         if attempt.status == "out of time":
             raise LimitReached
         if (
             attempt.status == "unbounded"
             and costs is joint.costs
-            and not (held & ~lift.plain).any()
+            and not (held & ~problem.constant_denominator).any()
         ):
             ray = ConicEngine(program, scaling).ray(costs)
             if ray is not None:
-                raise without_limit(lift, UnboundedSetError("", ray[: joint.own]))
-        return None if attempt.x is None else lift.point(attempt.x[: joint.own])
+                raise without_limit(problem, UnboundedSetError("", ray[: joint.own]))
+        return None if attempt.x is None else problem.point(attempt.x[: joint.own])
 
     def _promise(self) -> Array:
         """Return the objective at the centre, with each ratio in turn at its upper end."""
-        lift = self.lift
-        highest = ratio_ends(lift.ends[:, 0], lift.ends[:, 1])[1]
+        problem = self.problem
+        highest = ratio_ends(problem.bounds[:, 0], problem.bounds[:, 1])[1]
         with np.errstate(all="ignore"):
-            each = np.where(np.eye(len(lift)), highest, lift.centre.n / lift.centre.d)
-            return np.array([lift.outer.at(ratios) for ratios in each])
+            each = np.where(np.eye(len(problem)), highest, problem.centre.n / problem.centre.d)
+            return np.array([problem.outer.at(ratios) for ratios in each])
 
     def _verdict(self, point: Point, last: Point | None) -> StopReason:
-        if (wrong := wrong_sign(self.lift, point.n)) is not None:
+        if (wrong := wrong_sign(self.problem, point.n)) is not None:
             return wrong
         if last is None:
             return StopReason(Status.STALLED, "Clarabel fails on a step. Rescale the data.")
         return STATIONARY
 
 
-def wrong_sign(lift: RatioProgram, numerators: Array) -> StopReason | None:
-    """Say so if a numerator's sign makes its ratio's lift inexact."""
-    wrong = np.flatnonzero((lift.t_side > 0) & (numerators < 0) & (lift.ends[0, 0] < 0))
+def wrong_sign(problem: RatioProgram, numerators: Array) -> StopReason | None:
+    """Say so if a numerator's sign makes its ratio's epigraph variable loose."""
+    wrong = np.flatnonzero((problem.t_side > 0) & (numerators < 0) & (problem.bounds[0, 0] < 0))
     if not wrong.size:
         return None
     return StopReason(
         Status.STALLED,
-        f"The numerator of {lift.name(wrong[0])} is negative at a good point. Over a curved "
+        f"The numerator of {problem.name(wrong[0])} is negative at a good point. Over a curved "
         "denominator, convex programs cannot follow it there. Constrain it to be non-negative.",
     )
 
 
-def _are_alike(point: Point, other: Point, lift: RatioProgram) -> bool:
+def _are_alike(point: Point, other: Point, problem: RatioProgram) -> bool:
     ratios = np.array([point.n / point.d, other.n / other.d])
-    near = np.ptp(ratios, axis=0) <= SAME_PEAK * np.maximum(np.abs(ratios[1]), lift.usual_ratios)
+    near = np.ptp(ratios, axis=0) <= SAME_PEAK * np.maximum(np.abs(ratios[1]), problem.usual_ratios)
     return bool(near.all() and (np.abs(point.d - other.d) <= SAME_PEAK * other.d).all())
 
 

@@ -1,4 +1,4 @@
-"""The cone program that relaxes a sum of lifted ratios on one box.
+"""The cone program that relaxes a sum of curved ratios on one box.
 
 A box has a column for each r, and then for each t. As for affine ratios, McCormick's two planes
 stand in for ``r t <= s``. In a logarithm's ``r <= log(s) - log(t)``, a secant stands in for log(t).
@@ -15,7 +15,7 @@ from fracopt.core.ratios import ratio_ends
 from fracopt.sets.conic import ConicEngine
 from fracopt.solvers.conic.homogeneous import highest_ratio
 from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W
-from fracopt.solvers.conic.problem import Best
+from fracopt.solvers.conic.search import ConicSearch
 
 #: An end is moved outward by this share of itself, for the rounding in deriving it.
 OUTWARD = 1e-14
@@ -24,13 +24,15 @@ OUTWARD = 1e-14
 class Envelopes:
     """Each program has units of its own, which fit its box."""
 
-    def __init__(self, best: Best) -> None:
-        self.best, self.lift = best, best.lift
-        self.joint = joint = Joint(best.lift)
-        n, d = self.lift.ends.swapaxes(0, 1)
+    def __init__(self, search: ConicSearch) -> None:
+        self.search, self.problem = search, search.problem
+        self.joint = joint = Joint(search.problem)
+        n, d = self.problem.bounds.swapaxes(0, 1)
         self.ratios = ratio_ends(n, d)  # lower and upper ends, on the whole set
-        for index in np.flatnonzero((self.ratios[1] == np.inf) & ~self.lift.plain).tolist():
-            self.ratios[1, index] = highest_ratio(self.lift, index)
+        for index in np.flatnonzero(
+            (self.ratios[1] == np.inf) & ~self.problem.constant_denominator
+        ).tolist():
+            self.ratios[1, index] = highest_ratio(self.problem, index)
         self.root = np.hstack([self._as_r(self.ratios + joint.offsets), d])
         self.bounds = np.array([joint.base.lower, joint.base.upper])  # a tree may narrow these
         self._s = n + joint.offsets * np.where(joint.offsets > 0, d, 0.0)
@@ -57,8 +59,8 @@ class Envelopes:
         s = np.array([np.fmax(self._s[0], products[0]), np.fmin(self._s[1], products[1])])
         known[:, joint.w_columns] = self._as_r(s)[:, joint.logs] + [[-1.0], [1.0]]
         program = replace(joint.tied(rows), lower=lower, upper=upper, known=known)
-        sizes = np.where(np.isfinite(r), np.abs(r), self.lift.usual_ratios).max(axis=0)
-        highest = np.where(np.isfinite(t[1]), t[1], np.maximum(t[0], self.best.point.d))
+        sizes = np.where(np.isfinite(r), np.abs(r), self.problem.usual_ratios).max(axis=0)
+        highest = np.where(np.isfinite(t[1]), t[1], np.maximum(t[0], self.search.point.d))
         try:
             return ConicEngine(program, joint.scaling(sizes, highest, sizes))
         except EmptySetError:
@@ -89,7 +91,7 @@ class Envelopes:
 
     def _ties(self, r: Array, t: Array) -> list[Array]:
         """Return the rows that keep each r near s / t, and each t in its range."""
-        rows, plain, logs = self.joint.rows, self.lift.plain, self.joint.logs
+        rows, plain, logs = self.joint.rows, self.problem.constant_denominator, self.joint.logs
         ties = [
             rows(~plain & ~logs & np.isfinite(a * b), (S, 1.0), (T, -a), (R, -b), (ONE, a * b))
             for a, b in zip(r, t, strict=True)

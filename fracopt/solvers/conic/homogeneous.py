@@ -1,6 +1,6 @@
 """The change of variables of Charnes, Cooper and Schaible: z = y / tau, with one sum fixed at 1.
 
-Ratios keep their values. Points at infinity become points with tau = 0, and the tip of a cone,
+Ratios keep their values. Points at infinity become points with tau = 0, and the apex of a cone,
 where every ratio is 0/0, is cut off.
 """
 
@@ -16,59 +16,74 @@ from fracopt.sets.program import Program
 from fracopt.solvers.conic.problem import VANISHING, RatioProgram
 
 
-def compact(lift: RatioProgram) -> RatioProgram:
-    """Return the homogeneous form where the set has no end, or all denominators can vanish."""
-    if lift.whole is not None:
-        return lift
-    if lift.plain.all() or (lift.plain.any() and lift.outer.levels is None):
-        return lift  # a term that is no ratio would become one
-    if not _has_apex(lift) and not is_unbounded(lift):
-        return lift
-    centre, norm = lift.centre, np.zeros((2, len(lift)))
-    # An upper estimate t could make up the sum alone, at y = 0, and leave the other ratios 0/0.
-    by_numerators = len(lift) > 1 and (lift.t_side > 0).any() and (lift.ends[0, 0] >= 0).all()
+def compact(problem: RatioProgram) -> RatioProgram:
+    """Return the homogeneous form where the set is unbounded, or all denominators can vanish."""
+    if problem.integer is not None:
+        return problem
+    if problem.constant_denominator.all() or (
+        problem.constant_denominator.any() and problem.outer.levels is None
+    ):
+        return problem  # a term that is no ratio would become one
+    if not _has_apex(problem) and not is_unbounded(problem):
+        return problem
+    centre, norm = problem.centre, np.zeros((2, len(problem)))
+    # An epigraph variable t could make up the sum alone, at y = 0, and leave the other ratios 0/0.
+    by_numerators = (
+        len(problem) > 1 and (problem.t_side > 0).any() and (problem.bounds[0, 0] >= 0).all()
+    )
     sizes = centre.n if by_numerators and (centre.n > 0).all() else centre.d
-    norm[int(sizes is centre.d)] = 1 / sizes / len(lift)
-    return homogeneous(lift, norm.ravel())
+    norm[int(sizes is centre.d)] = 1 / sizes / len(problem)
+    return homogeneous(problem, norm.ravel())
 
 
-def _has_apex(lift: RatioProgram) -> bool:
+def _has_apex(problem: RatioProgram) -> bool:
     """Whether all denominators may vanish at once. For a sum, that matters only at 0/0."""
-    if lift.ends[0, 1].any() or lift.outer.levels is not None:
-        return not lift.ends[0, 1].any()
-    if ((lift.ends[0, 0] > 0) | (lift.ends[1, 0] < 0)).any():
+    if problem.bounds[0, 1].any() or problem.outer.levels is not None:
+        return not problem.bounds[0, 1].any()
+    if ((problem.bounds[0, 0] > 0) | (problem.bounds[1, 0] < 0)).any():
         return False
-    shares = 1 / np.where(lift.centre.d > 0, lift.centre.d, 1.0)
-    least = lift.engine.once(-lift.t.direction(shares), 1e-9).x
-    return least is None or bool(shares @ lift.t(least) < VANISHING)
+    shares = 1 / np.where(problem.centre.d > 0, problem.centre.d, 1.0)
+    least = problem.engine.once(-problem.t.direction(shares), 1e-9).x
+    return least is None or bool(shares @ problem.t(least) < VANISHING)
 
 
-def is_unbounded(lift: RatioProgram) -> bool:
+def is_unbounded(problem: RatioProgram) -> bool:
     """Whether some entry of x has no proven range."""
-    if np.isinf(lift.x.enclose(lift.program.ranges)).any():
-        lift.engine.explore()
-    return bool(np.isinf(lift.x.enclose(lift.program.ranges)).any())
+    return not problem.engine.is_bounded(problem.x)
 
 
-def homogeneous(lift: RatioProgram, norm: Array) -> RatioProgram:
+def homogeneous(problem: RatioProgram, norm: Array) -> RatioProgram:
     """Return the same problem where ``norm @ (s, t) == 1``."""
-    x, s, t, guards = map(_homogeneous_maps, (lift.x, lift.s, lift.t, lift.guards))
-    program = _homogeneous_program(lift.program, Affine.stack([s, t]).direction(norm))
-    ends = np.stack([s.enclose(program.ranges), t.enclose(program.ranges)], axis=1)
-    ends[0] = np.where(lift.ends[0] >= 0, np.maximum(ends[0], 0.0), ends[0])
-    ends[1] = np.where(lift.ends[1] <= 0, np.minimum(ends[1], 0.0), ends[1])
+    x, s, t, vanishing = map(
+        _homogeneous_maps, (problem.x, problem.s, problem.t, problem.vanishing)
+    )
+    program = _homogeneous_program(problem.program, Affine.stack([s, t]).direction(norm))
+    bounds = np.stack([s.enclose(program.ranges), t.enclose(program.ranges)], axis=1)
+    bounds[0] = np.where(problem.bounds[0] >= 0, np.maximum(bounds[0], 0.0), bounds[0])
+    bounds[1] = np.where(problem.bounds[1] <= 0, np.minimum(bounds[1], 0.0), bounds[1])
     with np.errstate(divide="ignore"):
-        ends[1] = np.minimum(ends[1], 1 / norm.reshape(2, -1))
+        bounds[1] = np.minimum(bounds[1], 1 / norm.reshape(2, -1))
     engine = ConicEngine(program)
     return replace(
-        lift, engine=engine, x=x, s=s, t=t, guards=guards, ends=ends, original=lift, norm=norm
+        problem,
+        engine=engine,
+        x=x,
+        s=s,
+        t=t,
+        vanishing=vanishing,
+        bounds=bounds,
+        original=problem,
+        norm=norm,
     )
 
 
-def highest_ratio(lift: RatioProgram, index: int) -> float:
+def highest_ratio(problem: RatioProgram, index: int) -> float:
     """Bound one ratio from above, even if its denominator can vanish."""
-    norm = np.eye(1, 2 * len(lift), len(lift) + index)[0] / (lift.original or lift).centre.d[index]
-    alone = homogeneous(lift.original or lift, norm)
+    norm = (
+        np.eye(1, 2 * len(problem), len(problem) + index)[0]
+        / (problem.original or problem).centre.d[index]
+    )
+    alone = homogeneous(problem.original or problem, norm)
     try:
         answer = alone.engine.maximize(alone.s[index].direction(np.ones(1)))
     except UnboundedSetError:
@@ -85,10 +100,10 @@ def _homogeneous_program(program: Program, total: Array) -> Program:
     from scipy import sparse
 
     count, each = len(program.lower), sparse.eye_array(len(program.lower), format="csr")
-    ends = np.append(program.upper, -program.lower)
-    scaled = np.isfinite(ends) & (ends != 0)  # a bound of 0 stays a bound
-    bounds = sparse.vstack([each, -each], format="csr")[scaled]
-    as_rows = program.cut(bounds if scaled.any() else dense(bounds), ends[scaled])
+    bounds = np.append(program.upper, -program.lower)
+    scaled = np.isfinite(bounds) & (bounds != 0)  # a bound of 0 stays a bound
+    rows = sparse.vstack([each, -each], format="csr")[scaled]
+    as_rows = program.cut(rows if scaled.any() else dense(rows), bounds[scaled])
     matrix = stack_rows([as_rows.matrix.T, -as_rows.sides[None]]).T
     return Program(
         stack_rows([total[None], matrix]),

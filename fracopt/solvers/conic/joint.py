@@ -27,14 +27,14 @@ class Joint:
     for ``s + c t``, and w for its logarithm.
     """
 
-    def __init__(self, lift: RatioProgram, with_w: Mask | None = None) -> None:
-        assert lift.outer.hypograph is not None
-        outer, offsets = _without_logarithms(lift.outer.hypograph, ~lift.plain)
-        self.lift, self.logs, self.offsets = lift, ~np.isnan(offsets), np.nan_to_num(offsets)
-        p, own, rest = len(lift), len(lift.program.lower), len(outer.program.lower)
+    def __init__(self, problem: RatioProgram, with_w: Mask | None = None) -> None:
+        assert problem.outer.hypograph is not None
+        outer, offsets = _without_logarithms(problem.outer.hypograph, ~problem.constant_denominator)
+        self.problem, self.logs, self.offsets = problem, ~np.isnan(offsets), np.nan_to_num(offsets)
+        p, own, rest = len(problem), len(problem.program.lower), len(outer.program.lower)
         self.has_w = self.logs if with_w is None else self.logs | with_w
         extra = int(self.has_w.sum())
-        self.base = lift.program.beside(outer.program)
+        self.base = problem.program.beside(outer.program)
         self.base = self.base.widened(np.full(extra, -np.inf), np.full(extra, np.inf))
         self.own, size = own, own + rest + extra
         check_affordable("The ratios", 12 * p * size, "Use fewer ratios or variables.")
@@ -42,8 +42,8 @@ class Joint:
         w = np.zeros((p, size))
         w[self.has_w, own + rest :] = np.eye(extra)
         s, t = (
-            (lift.s + lift.t.scaled(self.offsets)).padded(0, size - own),
-            lift.t.padded(0, size - own),
+            (problem.s + problem.t.scaled(self.offsets)).padded(0, size - own),
+            problem.t.padded(0, size - own),
         )
         maps = [outer.inputs.padded(own, extra), s, t, Affine(w, np.zeros(p), (size,))]
         maps.append(Affine(0 * w, np.ones(p), (size,)))
@@ -89,7 +89,7 @@ class Joint:
         A variable's unit is the step that moves some denominator by its own size, if that is less
         than the set's.
         """
-        (origin, units), size = self.lift.engine.scaling, len(self.costs)
+        (origin, units), size = self.problem.engine.scaling, len(self.costs)
         with np.errstate(divide="ignore"):
             own = np.minimum(units, 1 / (self._steepness / t[:, None]).max(axis=0))
         sizes = np.ones(size)

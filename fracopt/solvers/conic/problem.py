@@ -10,24 +10,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import EPSILON, Array, Mask, Shape
-from fracopt.core.objective import Composite, Curvature
-from fracopt.core.problem import Kind, identity
+from fracopt.core.arrays import EPSILON, Array, Mask, entries
+from fracopt.core.problem import identity
+from fracopt.sets import clarabel, highs
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.program import Program
-from fracopt.solvers.search import Search
+from fracopt.solvers.oracle.problem import ROOT_PROGRAMS
 
 #: A point at infinity, or at 0/0, is moved toward the centre by the first of these that cures it.
 NUDGES = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
-#: A denominator below this share of its estimate at the centre is no guide to its usual size.
+#: A denominator below this share of its t at the centre is no guide to its usual size.
 VANISHING = 1e-6
-#: The share of its terms that rounding leaves in a part, from compiling it to solving for it.
-ROUNDING = 16 * EPSILON
+#: The share of its summands that rounding leaves in a term, from compiling it to solving for it.
+TERM_ROUNDING = 16 * EPSILON
 
 
 class Hypograph(NamedTuple):
@@ -36,6 +36,15 @@ class Hypograph(NamedTuple):
     program: Program
     inputs: Affine  # each picks one variable, perhaps negated
     value: Affine
+
+
+def affine_hypograph(weights: Array, constant: float) -> Hypograph:
+    """Return the hypograph of ``weights @ ratios + constant``, which needs no rows."""
+    count, free = len(weights), np.full(len(weights), np.inf)
+    program = Program(np.zeros((0, count)), np.zeros(0), 0, -free, free)
+    return Hypograph(
+        program, identity((count,)), Affine(weights[None], np.array([constant]), (count,))
+    )
 
 
 class Outer(NamedTuple):
@@ -49,7 +58,7 @@ class Outer(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A point x of the set, with its true value, and its true parts on the scale of s and t."""
+    """A point x of the set, with its true value, and its true terms on the scale of s and t."""
 
     x: Array
     value: float
@@ -62,21 +71,23 @@ class Point(NamedTuple):
 class RatioProgram:
     """Denominators are positive, and the objective rises with each ratio."""
 
+    family: ClassVar[str] = "conic"
     engine: ConicEngine
     x: Affine
     s: Affine
     t: Affine
     t_side: Array  # 1 where t >= d, -1 where t <= d, and 0 where they are equal
-    ends: Array  # proven lower and upper ends, for the numerators and then the denominators
-    parts: Callable[[Array], Array]  # the true n and d at x, as two rows
+    bounds: Array  # proven lower and upper bounds, for the numerators and then the denominators
+    true_terms: Callable[[Array], Array]  # the true n and d at x, as two rows
     signs: Array  # -1 where a ratio is the negative of the stated one
     outer: Outer
     name: Callable[[int], str]  # of a ratio
-    guards: Affine  # denominators, of constraints too, that may vanish: x must keep them positive
-    guard_name: Callable[[int], str]
+    vanishing: (
+        Affine  # denominators, of constraints too, that may vanish: x must keep them positive
+    )
+    vanishing_name: Callable[[int], str]
     condition: str = ""
-    whole: Any = None  # the columns of the program that must be integer, if any
-    frugal: bool = False  # whether a large problem may take fewer starts
+    integer: Mask | None = None  # the program's variables that must be integer, if there are any
     original: RatioProgram | None = (
         None  # if this is its homogeneous form, whose last variable divides
     )
@@ -89,9 +100,28 @@ class RatioProgram:
     def program(self) -> Program:
         return self.engine.program
 
+    @property
+    def kind(
+        self,
+    ) -> Literal["convex", "one ratio", "minimum of ratios", "sum of ratios", "integer"]:
+        """With levels, integer variables need no tree: Dinkelbach's steps are integer programs."""
+        if self.outer.levels is None:
+            return "sum of ratios" if self.integer is None else "integer"
+        if len(self) > 1:
+            return "minimum of ratios"
+        return "convex" if self.constant_denominator.all() else "one ratio"
+
+    def root_work(self) -> float:
+        """Estimate the seconds that the first node of a tree takes."""
+        size = len(self.program.entries[0]) + sum(
+            len(entries(m.matrix)[0]) for m in (self.s, self.t)
+        )
+        solver = clarabel if self.program.cones.size or self.outer.affine is None else highs
+        return ROOT_PROGRAMS * len(self) * float(solver.WORK + solver.WORK_PER_ENTRY * size)
+
     @cached_property
-    def plain(self) -> Mask:
-        """Which ratios have a constant denominator, and so are none."""
+    def constant_denominator(self) -> Mask:
+        """Which ratios are only a numerator."""
         return np.asarray((self.t.magnitudes() == 0) & (self.t_side == 0))
 
     @cached_property
@@ -121,10 +151,10 @@ class RatioProgram:
 
     def at(self, x: Array, z: Array | None = None) -> Point:
         """Evaluate a point of the set. Its value is -inf where the objective is undefined."""
-        parts = self.parts(x)
+        terms = self.true_terms(x)
         with np.errstate(all="ignore"):
-            value = self.outer.at(parts[0] / parts[1]) if (parts[1] > 0).all() else math.nan
-            n, d = parts if self.norm is None else parts / (self.norm @ parts.ravel())
+            value = self.outer.at(terms[0] / terms[1]) if (terms[1] > 0).all() else math.nan
+            n, d = terms if self.norm is None else terms / (self.norm @ terms.ravel())
         return Point(x, value if math.isfinite(value) else -math.inf, n, d, z)
 
     def point(self, z: Array) -> Point | None:
@@ -137,17 +167,19 @@ class RatioProgram:
 
     def admits(self, point: Point) -> bool:
         """Whether a point of the relaxation is one of the problem's."""
-        if self.whole is None:
+        if self.integer is None:
             return True
-        return point.z is not None and point.value > -math.inf and not any(point.z[self.whole] % 1)
+        return (
+            point.z is not None and point.value > -math.inf and not any(point.z[self.integer] % 1)
+        )
 
     def noise(self, point: Point) -> float:
         """Return by how much rounding in the affine maps can move the value near a point."""
         home, z = self.original or self, point.z
         if z is None or point.value == -math.inf:
             return 0.0
-        size, (n, d) = np.abs(z if home is self else z[:-1] / z[-1]), home.parts(point.x)
-        blur = ROUNDING * (home.s.absolute()(size) + abs(n / d) * home.t.absolute()(size)) / d
+        size, (n, d) = np.abs(z if home is self else z[:-1] / z[-1]), home.true_terms(point.x)
+        blur = TERM_ROUNDING * (home.s.absolute()(size) + abs(n / d) * home.t.absolute()(size)) / d
         return max(self.outer.at(n / d + blur) - point.value, 0.0)
 
     def _lifted(self, z: Array) -> Point | None:
@@ -156,57 +188,3 @@ class RatioProgram:
             return None
         inside = home.engine.inside(z if home is self else z[:-1] / z[-1])
         return None if inside is None else self.at(home.stated(inside), z)
-
-
-class Lifted(Composite):
-    """A lift's objective, as a function of x."""
-
-    def __init__(self, lift: RatioProgram, shape: Shape, kind: Kind, factor: float = 1.0) -> None:
-        self.lift, self.terms, self.problem_kind, self._factor = lift, identity(shape), kind, factor
-        self.known: dict[bytes, float] = {}  # the values of the points that the search holds
-
-    @property
-    def curvature(self) -> Curvature:
-        return "unknown"
-
-    def values(self, points: Array) -> Array:
-        return self.outer(points)
-
-    def outer(self, outcomes: Array) -> Array:
-        if outcomes.ndim > 1:
-            return np.array([self.outer(x) for x in outcomes])
-        value = self.known.get(outcomes.tobytes())
-        return np.asarray(self._factor * (self.lift.at(outcomes).value if value is None else value))
-
-    def outer_gradient(self, outcomes: Array) -> Array:
-        raise TypeError("A lifted objective is solved on its program, without gradients.")
-
-    def __neg__(self) -> Lifted:
-        return Lifted(self.lift, self.shape, cast(Kind, self.problem_kind), -self._factor)
-
-
-class Best:
-    """The best point of a search, with what the lift knows of it."""
-
-    def __init__(self, search: Search) -> None:
-        self.search, self._objective = search, cast(Lifted, search.objective)
-        self.lift = self._objective.lift
-        self.point = self.start = self.lift.centre
-        if search.start is not None:
-            self.start = self.lift.at(search.pool.point(search.start))
-        self.offer(self.lift.centre)
-        self.offer(self.start)
-
-    def offer(self, point: Point | None, *, insist: bool = False) -> None:
-        """Keep a point if it is the best so far."""
-        search = self.search
-        if point is None or not self.lift.admits(point):
-            return
-        if insist or search.weights is None or point.value > search.value:
-            self.point, search.weights = point, None
-            search.update_best(self.stored(point))
-
-    def stored(self, point: Point) -> Array:
-        """Return a point as weights on the search's pool."""
-        self._objective.known[point.x.tobytes()] = point.value
-        return self.search.pool.atom(self.search.pool.add(point.x))

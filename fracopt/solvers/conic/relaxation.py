@@ -1,17 +1,18 @@
-"""How the tree bounds, tightens and splits a box of lifted ratios. `envelopes` has the programs."""
+"""How the tree bounds, tightens and splits a box of curved ratios. `envelopes` has the programs."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import Attempt
 from fracopt.solvers.conic.envelopes import OUTWARD, Envelopes
 from fracopt.solvers.conic.incumbent import ConicIncumbent
 from fracopt.solvers.conic.joint import R, S, T
-from fracopt.solvers.conic.problem import Best
+from fracopt.solvers.conic.search import ConicSearch
 from fracopt.solvers.tree.boxes import NARROWEST, RATIO_PREFERENCE
 from fracopt.solvers.tree.interface import EMPTY, Enough, Restrictable, Solution
 from fracopt.solvers.tree.tightening import WORTHWHILE
@@ -30,7 +31,7 @@ OPEN_SPLIT = 4.0
 BY_WORD = "if Clarabel's optima are right, as the set has no proven range"
 
 
-class Place(NamedTuple):
+class ConicPlace(NamedTuple):
     sides: Array  # the program's r and t
     errors: Array  # by how much each r raises the scaled objective above that of s / t
 
@@ -39,23 +40,25 @@ class ConicRelaxation(Restrictable):
     incumbent: ConicIncumbent
     noise = math.inf  # a gap that no term's error explains is never cured by a smaller box
 
-    def __init__(self, best: Best) -> None:
-        self.best, self.lift, self.search = best, best.lift, best.search
-        self.envelopes, self.count = Envelopes(best), len(best.lift)
+    def __init__(self, search: ConicSearch) -> None:
+        self.search, self.problem = search, search.problem
+        self.envelopes, self.count = Envelopes(search), len(search.problem)
         self.joint, self.root = self.envelopes.joint, self.envelopes.root
         with np.errstate(all="ignore"):
-            highest = self.lift.outer.at(self.envelopes.ratios[1])
+            highest = self.problem.outer.at(self.envelopes.ratios[1])
         if math.isfinite(highest):
-            self.search.update_bound(highest + OUTWARD * abs(highest) + self.lift.noise(best.point))
-        self.incumbent = ConicIncumbent(best)
+            self.search.update_bound(
+                highest + OUTWARD * abs(highest) + self.problem.noise(search.point)
+            )
+        self.incumbent = ConicIncumbent(search)
         self.negative = np.zeros(self.count)  # the least numerators at points that seemed better
-        self._fixed = self.lift.s.magnitudes() == 0  # such a numerator makes r a function of t
+        self._fixed = self.problem.s.magnitudes() == 0  # such a numerator makes r a function of t
         self._first_widths: Array | None = None
         self._explored, self._gap = False, 1.0  # the gap is that of the last box
 
     def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
         joint, incumbent, scale = self.joint, self.incumbent, self.incumbent.scale
-        incumbent.head_start(now=False)
+        self.search.run_primal_heuristic()
         if (engine := self.envelopes.engine(box)) is None:
             return EMPTY
         bound = math.inf
@@ -76,15 +79,16 @@ class ConicRelaxation(Restrictable):
             self.envelopes.explore(least if least > -math.inf else None)
             return self.relax(box, basis, enough)
         if bound == math.inf and attempt.claim < math.inf:
-            bound, self.search.base.condition = scale.scaled(attempt.claim + joint.offset), BY_WORD
+            bound = scale.scaled(attempt.claim + joint.offset)
+            self.search.assume(BY_WORD)
         self._z, self._gap = attempt.x[: joint.own], abs(bound - incumbent.value)
         at = joint.quantities(attempt.x)
         errors = self._errors_at(at) / scale.unit
         if value - errors.sum() > incumbent.value:
-            self.negative = np.minimum(self.negative, at[S] * (self.lift.t_side > 0))
-            if self.lift.whole is None:
-                self.best.offer(self.lift.point(self._z))
-        return Solution(value, bound, Place(np.append(at[R], at[T]), errors), -math.inf)
+            self.negative = np.minimum(self.negative, at[S] * (self.problem.t_side > 0))
+            if self.problem.integer is None:
+                self.search.offer_point(self.problem.point(self._z))
+        return Solution(value, bound, ConicPlace(np.append(at[R], at[T]), errors), -math.inf)
 
     def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
         p, joint, (place, errors) = self.count, self.joint, solution.place
@@ -124,7 +128,7 @@ class ConicRelaxation(Restrictable):
         side = term + self.count * by_t
         low, high = box[:, side]
         usual = self._usual()[side]
-        if low < 0 < high and (self.lift.t_side[term] or high - low == np.inf):
+        if low < 0 < high and (self.problem.t_side[term] or high - low == np.inf):
             middle = 0.0
         elif high - low == np.inf:
             middle = OPEN_SPLIT * (max(low, usual) if high == np.inf else min(high, -usual))
@@ -144,22 +148,25 @@ class ConicRelaxation(Restrictable):
 
     def stated_box(self, box: Array) -> Array:
         ratios = self.envelopes.quotients(box[:, : self.count]) - self.joint.offsets
-        return np.sort(ratios * self.lift.signs, axis=0).T
+        return np.sort(ratios * self.problem.signs, axis=0).T
 
     def _errors_at(self, at: Array) -> Array:
         """Return what the objective loses if one r alone falls to the s / t of its point."""
-        outer = self.lift.outer.at
+        outer = self.problem.outer.at
         with np.errstate(all="ignore"):
             both = [self.envelopes.quotients(at[R]), at[S] / np.maximum(at[T], 0)]
             claimed, real = np.maximum(both - self.joint.offsets, self.envelopes.ratios[0])
             each = np.where(np.eye(self.count), np.minimum(claimed, real), claimed)
             losses = outer(claimed) - np.array([outer(ratios) for ratios in each])
-        return np.where(np.isfinite(losses), losses, self.incumbent.scale.unit) * ~self.lift.plain
+        return (
+            np.where(np.isfinite(losses), losses, self.incumbent.scale.unit)
+            * ~self.problem.constant_denominator
+        )
 
     def _usual(self) -> Array:
         """Return a size for each r and t."""
-        point = self.best.point
-        return np.append(np.where(self.joint.logs, 1.0, self.lift.usual_ratios), point.d)
+        point = self.search.point
+        return np.append(np.where(self.joint.logs, 1.0, self.problem.usual_ratios), point.d)
 
     def _widths(self, box: Array) -> Array:
         """Return each side's relative width, which also shrinks toward 0 and infinity."""
@@ -168,11 +175,13 @@ class ConicRelaxation(Restrictable):
             floor = np.where((box[0] > 0) & (np.arange(len(usual)) >= self.count), 0.0, usual)
             widths = (box[1] - box[0]) / np.maximum(np.abs(box).max(axis=0), floor)
             widths = np.where(box[1] == np.inf, np.minimum(usual / np.abs(box[0]), 1), widths)
-        return np.asarray(np.nan_to_num(widths, nan=1.0).reshape(2, -1) * ~self.lift.plain)
+        return np.asarray(
+            np.nan_to_num(widths, nan=1.0).reshape(2, -1) * ~self.problem.constant_denominator
+        )
 
     def _solve(self, engine: ConicEngine, costs: Array, careful: bool) -> tuple[Attempt, float]:
-        self.search.check_time()
-        self.search.n_direct_calls += 1
+        clock.check_limits()
+        self.search.count_calls()
         tolerance = TIGHTEST if careful else min(max(SHARE * self._gap, TIGHTEST), LOOSEST)
         attempt = engine.once(costs, tolerance, quick=not careful)
         return attempt, engine.proven(costs, attempt)

@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.errors import EmptySetError
 from fracopt.sets.integer import IntegerEngine
+from fracopt.sets.program import Program
 from fracopt.solvers.integer.subproblems import AffineSubproblems, Subproblems
 from fracopt.solvers.integer.swaps import Swaps
 
 #: A solver's value this near to an integer stands for it.
 INTEGRAL = 1e-6
-#: A dive may solve this many relaxations, unless there is no point yet.
-DIVE = 30
+#: A dive may solve this many relaxations, or the second number if there is no point yet.
+DIVE, BLIND_DIVE = 30, 1000
 #: Each start of the swaps is the best point, with up to this many random steps.
 SHAKE = 8
 #: Up to 2 to this power, evaluating each point costs less than a few cone programs.
@@ -38,26 +40,28 @@ class Rounding:
     def __init__(self, subproblems: Subproblems) -> None:
         self.subproblems, self.search = subproblems, subproblems.search
         self._tried: dict[bytes, float] = {}  # the value of each assignment of the integers
+        self.swaps: Swaps | None = None
         small = math.prod(subproblems.program.matrix.shape) <= MAX_SWAP_ENTRIES
-        suits = isinstance(subproblems, AffineSubproblems) and subproblems.is_pure and small
-        self.swaps = (
-            Swaps(self.search.objective, subproblems.program, subproblems.ranges) if suits else None
-        )
+        if isinstance(subproblems, AffineSubproblems) and subproblems.is_pure and small:
+            f = subproblems.search.objective
+            self.swaps = Swaps(f, subproblems.program, subproblems.ranges)
 
-    def first_points(self, start: Array | None) -> None:
-        """Find a point, or raise `EmptySetError`, and then better ones."""
-        subproblems, search = self.subproblems, self.search
+    def first_points(self) -> None:
+        """Look for a point, and then for better ones. Raise `EmptySetError` if there is none."""
+        subproblems, search, start = self.subproblems, self.search, self.subproblems.start
         if start is not None and not fractions(start).any():
             self.complete(start)
         if (subproblems.ranges[0] > subproblems.ranges[1]).any():
             raise _no_point("")
-        relaxed = subproblems.best_within(subproblems.ranges, math.ceil(search.n_starts / 4))
+        relaxed = subproblems.best_within(
+            subproblems.ranges, math.ceil(search.options.max_starts / 4)
+        )
         if relaxed is not None:
-            self.round(relaxed[subproblems.whole], subproblems.ranges)
+            self.round(relaxed[subproblems.integer], subproblems.ranges)
         if search.value == -math.inf:
             self._any_point()
-        for _ in range(search.n_starts if self.swaps else 0):
-            if not search.out_of_time:  # the tree then still finds a first bound
+        for _ in range(search.options.max_starts if self.swaps and search.best else 0):
+            if not clock.out_of_time():  # the tree then still finds a first bound
                 self.shake()
 
     def complete(self, values: Array) -> float:
@@ -68,20 +72,20 @@ class Rounding:
             self._tried[key] = -math.inf if z is None else self.subproblems.offer(z)
         return self._tried[key]
 
-    def round(self, values: Array, ends: Array) -> None:
-        """Look for a good point near these values of the integers, which lie within `ends`."""
+    def round(self, values: Array, bounds: Array) -> None:
+        """Look for a good point near these values of the integers, which lie within `bounds`."""
         if self.swaps is None or self._swapped(np.round(values)) == -math.inf:
-            self._dive(values, ends, DIVE)
+            self._dive(values, bounds, DIVE)
 
-    def exhaust(self, ends: Array) -> bool:
-        """Try every point within these ends if they are few, and say whether that was done."""
+    def exhaust(self, bounds: Array) -> bool:
+        """Try every point within these bounds if they are few, and say whether that was done."""
         subproblems = self.subproblems
-        if subproblems.is_point(ends):
-            self.complete(ends[0])
+        if subproblems.is_point(bounds):
+            self.complete(bounds[0])
             return True
-        if subproblems.value_at is None or log_count(ends) > FEW:
+        if subproblems.value_at is None or log_count(bounds) > FEW:
             return False
-        sides = [np.arange(low, high + 1) for low, high in ends.T]
+        sides = [np.arange(low, high + 1) for low, high in bounds.T]
         self._best_of(np.array(list(itertools.product(*sides))), self.search.value)
         return True
 
@@ -94,9 +98,9 @@ class Rounding:
 
     def _climb(self, values: Array | None) -> None:
         """Make the moves of `Swaps`, for an objective that is known only by its values."""
-        (low, high), count = self.subproblems.ranges, len(self.subproblems.whole)
+        (low, high), count = self.subproblems.ranges, int(self.subproblems.integer.sum())
         for _ in range(count if self.subproblems.value_at else 0):
-            if values is None or self.search.out_of_time:
+            if values is None or clock.out_of_time():
                 return
             ups, downs = (
                 np.append(np.flatnonzero(m), count) for m in (values < high, values > low)
@@ -110,8 +114,8 @@ class Rounding:
     def shake(self) -> None:
         """Take a few random steps from the best point, and search from there."""
         search, ranges = self.search, self.subproblems.ranges
-        assert search.weights is not None
-        x, count = search.pool.point(search.weights), search.rng.integers(1, SHAKE // 2 + 1)
+        assert search.best is not None
+        x, count = search.best.x.copy(), search.rng.integers(1, SHAKE // 2 + 1)
         for step, room in (1, x < ranges[1]), (-1, x > ranges[0]):
             x[search.rng.permutation(np.flatnonzero(room))[:count]] += step
         self._swapped(x)
@@ -120,52 +124,56 @@ class Rounding:
         assert self.swaps is not None
         return self.complete(self.swaps.improved(x.clip(*self.subproblems.ranges)))
 
-    def _dive(self, values: Array | None, ends: Array, limit: float) -> None:
-        """Round one variable at a time and solve again, backing up where no point is left."""
-        pending = [(values, ends)]
-        while pending and (limit := limit - 1) >= 0 and not self.search.out_of_time:
-            values, ends = pending.pop()
+    def _dive(self, values: Array | None, bounds: Array, limit: int) -> bool:
+        """Round one variable at a time and solve again, backing up where no point is left.
+
+        Return whether that has shown the bounds to hold no point.
+        """
+        pending = [(values, bounds)]
+        while pending and (limit := limit - 1) >= 0 and not clock.out_of_time():
+            values, bounds = pending.pop()
             if values is None:
-                if (z := self.subproblems.best_within(ends)) is None:
+                if (z := self.subproblems.best_within(bounds)) is None:
                     continue
-                values = z[self.subproblems.whole]
+                values = z[self.subproblems.integer]
             away = fractions(values)
             if not away.any() and self.complete(values) > -math.inf:
                 self._climb(np.round(values))
-                return
-            if (free := ends[0] < ends[1]).any():
+                return False
+            if (free := bounds[0] < bounds[1]).any():
                 # Up first, as a switch that is on leaves the most room for other variables.
                 index = int(np.where(away > 0, 1 + values % 1, free - 1.0).argmax())
-                pending += [(None, half) for half in split(ends, index, values[index])]
+                pending += [(None, half) for half in split(bounds, index, values[index])]
+        return not pending
 
     def _any_point(self) -> None:
-        subproblems = self.subproblems
-        if not subproblems.program.cones.size:
-            whole = np.isin(np.arange(len(subproblems.program.lower)), subproblems.whole)
-            try:
-                z = (
-                    IntegerEngine(replace(subproblems.program, integer=whole))
-                    .maximize(np.zeros(len(whole)))
-                    .point
-                )
-            except EmptySetError:
-                raise _no_point(", by the word of HiGHS") from None
-            self.round(z[whole], subproblems.ranges)
-        if self.search.value == -math.inf:
-            self._dive(None, subproblems.ranges, math.inf)
-        if self.search.value == -math.inf:
-            raise _no_point(" at which the objective is defined" * bool(self._tried))
+        """Let HiGHS meet the linear rows, and if its point will not do, search depth first."""
+        subproblems, program = self.subproblems, self.subproblems.program
+        linear = slice(program.n_linear)
+        rows = Program(
+            program.matrix[linear], program.sides[linear], program.n_equal, *program.ranges
+        )
+        try:
+            engine = IntegerEngine(replace(rows, integer=subproblems.integer))
+            z = engine.maximize(np.zeros(len(program.lower))).point
+        except EmptySetError:
+            raise _no_point(", by the word of HiGHS") from None
+        self.round(z[subproblems.integer], subproblems.ranges)
+        if self.search.best is None and self._dive(None, subproblems.ranges, BLIND_DIVE):
+            raise _no_point(" at which the objective is defined" if self._tried else "")
+        if self.search.best is None:
+            clock.check_limits()
 
 
-def log_count(ends: Array) -> float:
-    """Return the base-2 logarithm of the number of assignments within these ends."""
-    return float(np.log2(ends[1] - ends[0] + 1).sum())
+def log_count(bounds: Array) -> float:
+    """Return the base-2 logarithm of the number of assignments within these bounds."""
+    return float(np.log2(bounds[1] - bounds[0] + 1).sum())
 
 
-def split(ends: Array, index: int, value: float) -> list[Array]:
-    """Return the ends with one integer variable below a value, and above it. Both are narrower."""
-    below, above = ends.copy(), ends.copy()
-    below[1, index] = min(max(math.floor(value), ends[0, index]), ends[1, index] - 1)
+def split(bounds: Array, index: int, value: float) -> list[Array]:
+    """Return the narrower bounds with one integer variable below a value, and above it."""
+    below, above = bounds.copy(), bounds.copy()
+    below[1, index] = min(max(math.floor(value), bounds[0, index]), bounds[1, index] - 1)
     above[0, index] = below[1, index] + 1
     return [below, above]
 

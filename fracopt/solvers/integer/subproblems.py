@@ -1,55 +1,64 @@
 """A problem's continuous relaxation, solved locally within narrower bounds on its variables."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, entries
+from fracopt.core.arrays import Array, Mask, dense, entries
 from fracopt.core.errors import DenominatorError, EmptySetError, LimitReached, UnboundedSetError
+from fracopt.core.tolerances import FEASIBILITY
 from fracopt.sets.conic import ConicEngine
-from fracopt.sets.polytope import Polytope
-from fracopt.sets.program import FEASIBILITY, Program
+from fracopt.sets.polyhedron import Polyhedron
+from fracopt.sets.program import Program
 from fracopt.solvers.conic.benson import Benson
-from fracopt.solvers.conic.problem import Best, Lifted
-from fracopt.solvers.oracle.alternating import LOCAL_SUM
+from fracopt.solvers.conic.matrices import oracle_problem
+from fracopt.solvers.conic.relaxation import ConicRelaxation
+from fracopt.solvers.conic.search import ConicSearch
+from fracopt.solvers.oracle.frank_wolfe import solve_smooth
+from fracopt.solvers.oracle.problem import OracleProblem
+from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.search import Search
+from fracopt.solvers.tree.interface import Restrictable
+from fracopt.solvers.tree.rows import RowRelaxation
+from fracopt.solvers.tree.terms import scaled_terms
 
 
 class Subproblems(ABC):
-    """Points z are those of `program`, in which the columns `whole` are to be integer."""
+    """Points z are those of `program`, in which the variables marked by `integer` must be so."""
 
     #: The objective at an assignment of the integers, feasible or not, if that fixes x and no
     #: faster search applies.
     value_at: Callable[[Array], float] | None = None
+    #: The integer variables' values at x0, if it is given.
+    start: Array | None = None
 
-    def __init__(self, search: Search, program: Program, whole: Any) -> None:
-        self.search, self.program, self.whole = search, program, whole
-        self.is_pure = len(whole) == len(program.lower)
-        low, high = program.ranges[:, whole]
+    def __init__(self, search: Search, program: Program, integer: Mask) -> None:
+        self.search, self.program, self.integer = search, program, integer
+        self.is_pure = bool(integer.all())
+        low, high = program.ranges[:, integer]
         self.ranges = np.array([np.ceil(low), np.floor(high)]) + 0.0
 
-    def best_within(self, ends: Array, n_starts: int = 1) -> Array | None:
-        """Return a local optimum with the integer variables in these ends, or None if none is."""
-        if self.is_pure and (ends[0] == ends[1]).all():
-            return ends[0] if self.program.violation(ends[0]) <= FEASIBILITY else None
+    def best_within(self, bounds: Array, n_starts: int = 1) -> Array | None:
+        """Return a local optimum with the integer variables in these bounds, if there is one."""
+        if self.is_pure and (bounds[0] == bounds[1]).all():
+            return bounds[0] if self.program.violation(bounds[0]) <= FEASIBILITY else None
         try:
-            return self._ascend(self._within(ends), n_starts)
+            return self._ascend(self._within(bounds), self.search.subsearch(n_starts))
         except EmptySetError:
             return None
 
-    def is_point(self, ends: Array) -> bool:
-        """Whether these ends leave at most one x."""
-        return bool((ends[0] == ends[1]).all()) and self.is_pure
+    def is_point(self, bounds: Array) -> bool:
+        """Whether these bounds leave at most one x."""
+        return bool((bounds[0] == bounds[1]).all()) and self.is_pure
 
-    def _within(self, ends: Array) -> Program:
+    def _within(self, bounds: Array) -> Program:
         lower, upper = self.program.lower.copy(), self.program.upper.copy()
-        lower[self.whole], upper[self.whole] = ends
+        lower[self.integer], upper[self.integer] = bounds
         return replace(self.program, lower=lower, upper=upper)
 
     @abstractmethod
@@ -57,84 +66,112 @@ class Subproblems(ABC):
         """Give the search a feasible integer point, and return its value; -inf if it has none."""
 
     @abstractmethod
-    def _ascend(self, program: Program, n_starts: int) -> Array: ...
+    def relaxation(self) -> Restrictable:
+        """Return the relaxation by which the tree bounds the problem."""
 
-    def _options(self, n_starts: int) -> dict[str, Any]:
-        search = self.search
-        return {
-            "n_starts": n_starts,
-            "tol": search.tol,
-            "rtol": search.rtol,
-            "random_state": search.rng,
-        }
+    @abstractmethod
+    def _ascend(self, program: Program, subsearch: Search) -> Array:
+        """Return a good point of a smaller program, even if a limit strikes on the way."""
+
+
+def subproblems_of(search: ConicSearch) -> Subproblems:
+    """Use linear programs for a sum of affine ratios on a polytope, and else cone programs."""
+    problem = search.problem
+    assert problem.integer is not None
+    affine = oracle_problem(problem, search.shape, "max" if search.sign > 0 else "min")
+    if affine is None:
+        return ConicSubproblems(search, problem.integer)
+    integer = problem.x.matrix @ problem.integer != 0
+    subproblems = AffineSubproblems(_IntegerSearch(search, affine, integer), integer)
+    subproblems.start = None if search.options.x0 is None else search.start.x[integer]
+    return subproblems
+
+
+class _IntegerSearch(OracleSearch):
+    """The tree offers every vertex of the relaxation that it meets. Only integer ones count."""
+
+    def __init__(self, search: Search, problem: OracleProblem, integer: Mask) -> None:
+        super().__init__(search, problem)
+        self._integer = integer
+
+    def offer_mixture(self, weights: Array) -> float:
+        candidate = self.candidate(weights)
+        if weights.max() == 1 and not (candidate.x[self._integer] % 1).any():
+            self.offer(candidate)
+        return candidate.value
 
 
 class AffineSubproblems(Subproblems):
     """For a sum of affine ratios on a polytope, where z is x."""
 
+    search: OracleSearch
+
+    def __init__(self, search: OracleSearch, integer: Mask) -> None:
+        assert search.pool.oracle.program is not None
+        super().__init__(search, search.pool.oracle.program(), integer)
+
     def offer(self, z: Array) -> float:
         search = self.search
         value = float(search.objective.values(z))
         if value > search.value:
-            search.update_best(search.pool.atom(search.pool.add(z + 0.0)))
+            search.offer_mixture(search.pool.atom(search.pool.add(z + 0.0)))
         return value
 
-    def _ascend(self, program: Program, n_starts: int) -> Array:
-        equal, rows, sides = program.n_equal, program.matrix, program.sides
-        part = Polytope(
-            rows[equal:], sides[equal:], rows[:equal], sides[:equal], program.lower, program.upper
-        )
-        left = max(self.search.deadline - time.monotonic(), 0.0)
-        result = Search(
-            self.search.objective, part, time_limit=left, **self._options(n_starts)
-        ).run(LOCAL_SUM)
-        self.search.n_direct_calls += result.n_oracle_calls
-        if result.interrupted:
-            raise KeyboardInterrupt
-        return result.x.ravel().clip(program.lower, program.upper)
+    def relaxation(self) -> Restrictable:
+        return RowRelaxation(self.search, scaled_terms(self.search))
+
+    def _ascend(self, program: Program, subsearch: Search) -> Array:
+        search = OracleSearch(subsearch, replace(self.search.problem, oracle=Polyhedron(program)))
+        search.offer_mixture(search.pool.atom(search.pool.any_atom()))
+        with suppress(LimitReached):
+            solve_smooth(search)
+        return search.pool.point(search.weights).clip(program.lower, program.upper)
 
 
 class ConicSubproblems(Subproblems):
-    def __init__(self, best: Best) -> None:
-        self.best, self.lift = best, best.lift
-        super().__init__(best.search, best.lift.program, best.lift.whole)
-        x = self.lift.x
-        if np.isin(entries(x.matrix)[1], self.whole).all():
-            own = Affine(x.matrix[:, self.whole], x.offset, (len(self.whole),))
-            self.value_at = lambda values: self.lift.at(own(values)).value
+    search: ConicSearch
 
-    def is_point(self, ends: Array) -> bool:
-        return bool((ends[0] == ends[1]).all()) and self._fixes_x(self._within(ends))
+    def __init__(self, search: ConicSearch, integer: Mask) -> None:
+        self.problem, x = search.problem, search.problem.x
+        super().__init__(search, self.problem.program, integer)
+        picks = x.matrix[:, np.flatnonzero(integer)]
+        if integer[entries(x.matrix)[1]].all():
+            own = Affine(picks, x.offset, picks.shape[1:])
+            self.value_at = lambda values: self.problem.at(own(values)).value
+        if search.options.x0 is not None and (dense(abs(picks).sum(axis=0)) == 1).all():
+            self.start = search.start.x @ abs(picks)
+
+    def is_point(self, bounds: Array) -> bool:
+        return bool((bounds[0] == bounds[1]).all()) and self._fixes_x(self._within(bounds))
 
     def _fixes_x(self, program: Program) -> bool:
-        low, high = self.lift.x.enclose(program.ranges)
+        low, high = self.problem.x.enclose(program.ranges)
         return bool((low >= high).all())
 
     def offer(self, z: Array) -> float:
-        point = self.lift.at(self.lift.stated(z), z)
-        self.best.offer(point)
+        point = self.problem.at(self.problem.stated(z), z)
+        self.search.offer_point(point)
         return point.value
 
-    def _ascend(self, program: Program, n_starts: int) -> Array:
+    def relaxation(self) -> Restrictable:
+        return ConicRelaxation(self.search)
+
+    def _ascend(self, program: Program, subsearch: Search) -> Array:
         # A variable that a switch holds at zero leaves no interior, unless it is fixed.
         low, high = program.ranges
         held = (low == high) & (low == program.lower) | (high == program.lower)
         program = replace(program, upper=np.where(held, program.lower, program.upper))
-        lift = replace(self.lift, engine=ConicEngine(program), whole=None)
-        z, fixed = lift.engine.centre(), (program.lower == program.upper)[self.whole].all()
+        problem = replace(self.problem, engine=ConicEngine(program), integer=None)
+        z, fixed = problem.engine.centre(), (program.lower == program.upper)[self.integer].all()
         if fixed and self._fixes_x(program):
             return z
-        f = Lifted(lift, self.search.pool.shape, "sum of lifted ratios")
-        search = Search(f, self.search.pool.oracle.maximize, **self._options(n_starts))
-        search.deadline, best = self.search.deadline, Best(search)
+        search = ConicSearch(subsearch, problem)
         try:
-            Benson(best).from_starts(search.rng)
+            with suppress(LimitReached):
+                Benson(search).from_starts()
         except (DenominatorError, UnboundedSetError):
             if fixed:  # otherwise no integer point need come near the pole
                 raise
-        except LimitReached:
-            pass  # the caller looks at the clock, once it has a point
-        self.search.n_direct_calls += search.n_direct_calls
-        point = best.point
-        inside = None if point.z is None else lift.engine.inside(point.z)
+        point = search.point
+        inside = None if point.z is None else problem.engine.inside(point.z)
         return z if inside is None or point.value == -math.inf else inside

@@ -5,16 +5,20 @@ Frank-Wolfe step per update of u: the direction is then the gradient of the sum 
 not be formed. On real labels the oracle's error exceeds what any finer step would gain.
 """
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, cast
 
 import numpy as np
 
-from fracopt.core.arrays import Array, read_only
+from fracopt.core.arrays import Array, Shape, read_only
 from fracopt.core.mixture import Mixture
-from fracopt.core.problem import Sense
+from fracopt.core.problem import Problem
 from fracopt.core.ratios import SumOfRatios
-from fracopt.core.result import HEURISTIC_STALL, INTERRUPTED, Iterate, Result, Status
+from fracopt.core.result import Status
+from fracopt.solvers.search import Candidate, Search
+from fracopt.solvers.stops import NO_BETTER_DIRECTION, StopReason
 
 #: The step sizes of the line search.
 STEP_SIZES = np.array([0.0, 1.0, 0.75, 0.5, 0.35, 0.25, 0.15, 0.08, 0.04, 0.02])
@@ -24,61 +28,55 @@ MIN_GAIN = 1e-4
 MAX_PASSES = 30
 
 
-def ascend_together(
-    f: SumOfRatios,
-    sense: Sense,
-    points: Array,
-    answer: Callable[[Array], Array],
-    advance: Callable[[str], None],
-) -> Result[Mixture]:
-    """Ascend from each point. `answer` maps directions to points, and witnesses number them all."""
-    sign, starts = 1.0 if sense == "max" else -1.0, np.arange(len(points))
-    outcomes, active = f.terms(points), starts
-    values = sign * f.outer(outcomes)
-    shares = np.eye(len(starts), len(starts) * (MAX_PASSES + 1))  # each start's mixture
-    status, message, leaders = Status.LIMIT_REACHED, "Reached the limit on passes.", []
-    try:
-        for _ in range(MAX_PASSES):
-            here = outcomes[active]
-            known, answers = len(points), answer(f.terms.direction(sign * f.outer_gradient(here)))
-            points, there = np.concatenate([points, answers]), f.terms(answers)
-            sizes, (before, after) = _line_search(f, sign, here, there)
-            outcomes[active], values[active] = here + sizes[:, None] * (there - here), after
-            moved = shares[active] * (1 - sizes[:, None])
-            moved[:, known : len(points)] = np.diag(sizes)
-            shares[active], active = moved, active[after - before > MIN_GAIN * np.abs(before)]
-            best = values.argmax()
-            leaders.append((shares[best, : len(points)].copy(), sign * float(values[best])))
-            advance(f"smoothed score {leaders[-1][1]:.4f}")
-            if not active.size:
-                status, message = Status.STALLED, HEURISTIC_STALL
-                break
-    except KeyboardInterrupt:
-        message = INTERRUPTED
-    bound, best = sign * math.inf, values.argmax()
-    history = tuple(
-        Iterate((mix @ points[: len(mix)]).reshape(f.shape), value, bound, len(mix))
-        for mix, value in leaders
-    )
-    used = np.flatnonzero(shares[best])
-    atoms = read_only(points[used].reshape(-1, *f.shape))
-    return Result(
-        x=(shares[best, used] @ points[used]).reshape(f.shape),
-        value=sign * float(values[best]),
-        bound=bound,
-        status=status,
-        message=f"{message} Method: Frank-Wolfe on the sum itself, with all starts in lockstep.",
-        mixture=Mixture(read_only(shares[best, used]), atoms, tuple(used)),
-        history=history,
-        n_oracle_calls=len(points),
-        solver="alternating_maximization",
-        sense=sense,
-        interrupted=message == INTERRUPTED,
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BatchedProblem(Problem):
+    """`answer` maps directions to points. The witnesses number the starts, and then its answers."""
+
+    family: ClassVar[str] = "batched"
+    starts: Array
+    answer: Callable[[Array], Array]
+
+
+def ascend_together(search: Search, problem: BatchedProblem) -> StopReason:
+    f, points = cast(SumOfRatios, problem.objective), problem.starts
+    outcomes, active = f.terms(points), np.arange(len(points))
+    values = f.outer(outcomes)
+    shares = np.eye(len(points), len(points) * (MAX_PASSES + 1))  # each start's mixture
+
+    def leader() -> Candidate:
+        weights = shares[values.argmax(), : len(points)].copy()
+        return Candidate(
+            weights @ points, float(values.max()), partial(_mixture, weights, points, f.shape)
+        )
+
+    search.count_calls(len(points))
+    search.offer(leader())
+    for _ in range(MAX_PASSES):
+        here = outcomes[active]
+        known, answers = len(points), problem.answer(f.terms.direction(f.outer_gradient(here)))
+        points, there = np.concatenate([points, answers]), f.terms(answers)
+        sizes, (before, after) = _line_search(f, here, there)
+        outcomes[active], values[active] = here + sizes[:, None] * (there - here), after
+        moved = shares[active] * (1 - sizes[:, None])
+        moved[:, known : len(points)] = np.diag(sizes)
+        shares[active], active = moved, active[after - before > MIN_GAIN * np.abs(before)]
+        search.count_calls(len(answers))
+        search.offer(best := leader())
+        search.record(best.x, best.value)
+        if not active.size:
+            return NO_BETTER_DIRECTION
+    return StopReason(Status.LIMIT_REACHED, "Reached the limit on passes.")
+
+
+def _mixture(weights: Array, points: Array, shape: Shape) -> Mixture:
+    used = np.flatnonzero(weights)
+    return Mixture(
+        read_only(weights[used]), read_only(points[used].reshape(-1, *shape)), tuple(used)
     )
 
 
-def _line_search(f: SumOfRatios, sign: float, here: Array, there: Array) -> tuple[Array, Array]:
+def _line_search(f: SumOfRatios, here: Array, there: Array) -> tuple[Array, Array]:
     """Return each start's best step size, and its values before and after that step."""
     p, trials = len(f), here + STEP_SIZES[:, None, None] * (there - here)
-    values = sign * (trials[..., :p] / trials[..., p:]) @ f.weights
+    values = (trials[..., :p] / trials[..., p:]) @ f.weights
     return STEP_SIZES[values.argmax(axis=0)], np.array([values[0], values.max(axis=0)])

@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, dense
 from fracopt.core.checks import check_affordable
 from fracopt.core.errors import DenominatorError
@@ -14,8 +15,9 @@ from fracopt.solvers.oracle.pool import Pool
 
 #: A denominator below this share of the terms that sum to it is zero but for rounding.
 VANISHING = 1e-12
-#: A floor above this share of those terms is far above its own rounding.
-EVIDENT = 1e-3
+#: A floor above this share of the terms' greatest size is far above its own rounding. It is still
+#: lowered by the second share.
+EVIDENT, MARGIN = 1e-9, 1e-3
 #: A heuristic proves no floor. It is asked about each denominator only if there are so few.
 MAX_PROBES = 100
 
@@ -32,6 +34,8 @@ def positive_denominators(
     """
     if not isinstance(f, Ratios):
         return f, np.zeros(0)
+    if f in pool.floors:
+        return cast(tuple[ObjectiveT, Array], pool.floors[f])
     first = pool.any_atom()
     signs = np.where(f.denominators(pool.points[first]) < 0, -1.0, 1.0)
     numerators, denominators = f.numerators.scaled(signs), f.denominators.scaled(signs)
@@ -52,12 +56,23 @@ def positive_denominators(
     pool.checks.append(check)
     floors = denominators.offset.copy()
     varying = np.flatnonzero(denominators.magnitudes())
-    if engine := pool.oracle.large():  # the variables' ranges may prove a floor without a solve
-        low = denominators.enclose(engine.program.ranges)[0]
-        evident = low > EVIDENT * sizes(np.abs(pool.points[first]))
-        floors[evident], varying = low[evident] * (1 - EVIDENT), varying[~evident[varying]]
+    if pool.oracle.large():
+        evident = evident_floors(denominators, pool)
+        floors, varying = np.where(evident > 0, evident, floors), varying[evident[varying] == 0]
     if varying.size and not (pool.heuristic and varying.size > MAX_PROBES):
         rows = denominators[varying].matrix
         check_affordable("The denominators", math.prod(rows.shape), "Use fewer ratios.")
         floors[varying] -= pool.bounds(-dense(rows))
-    return cast(ObjectiveT, f.with_parts(numerators, denominators)), np.maximum(floors, 0.0)
+    pool.floors[f] = f.with_parts(numerators, denominators), np.maximum(floors, 0.0)
+    return cast(tuple[ObjectiveT, Array], pool.floors[f])
+
+
+def evident_floors(denominators: Affine, pool: Pool) -> Array:
+    """Return the floors under the denominators' sizes that a polytope's ranges prove, or zeros."""
+    if pool.oracle.program is None:
+        return np.zeros(len(denominators))
+    ranges = pool.oracle.program().ranges
+    low, high = denominators.enclose(ranges)
+    least = np.maximum(low, -high)
+    sizes = denominators.absolute().enclose(np.abs(ranges))[1]
+    return np.where(least > EVIDENT * sizes, least * (1 - MARGIN), 0.0)

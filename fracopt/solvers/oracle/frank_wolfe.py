@@ -3,22 +3,25 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.core.checks import check_choice
-from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite, is_concave
-from fracopt.core.oracle import Oracle
-from fracopt.core.result import HEURISTIC_STALL, Result, Status
+from fracopt.core.result import Status
+from fracopt.solvers.multistart import multistart
 from fracopt.solvers.oracle.denominators import positive_denominators
-from fracopt.solvers.oracle.multistart import multistart, starts
 from fracopt.solvers.oracle.pool import Pool
+from fracopt.solvers.oracle.search import OracleSearch
+from fracopt.solvers.oracle.starts import starts
 from fracopt.solvers.oracle.steps import STEPS, Variant, finite_slopes
-from fracopt.solvers.search import OUT_OF_ITERATIONS, Callback, Search, Solver, StopReason
+from fracopt.solvers.stops import (
+    NO_BETTER_DIRECTION,
+    OUT_OF_ITERATIONS,
+    StopReason,
+)
 
 #: Stored atoms are re-optimized to this share of the tolerance, so that what remains of the gap
 #: is the oracle's doing.
@@ -31,70 +34,6 @@ MAX_FALLS = 10
 POLISH_STEPS = 20
 
 
-def frank_wolfe(
-    objective: Any,
-    oracle: Oracle,
-    *,
-    variant: Variant = "corrective",
-    x0: ArrayLike | None = None,
-    tol: float = 1e-6,
-    rtol: float = 0.0,
-    max_iter: int = 1000,
-    time_limit: float | None = None,
-    callback: Callback | None = None,
-) -> Result[Mixture]:
-    """Maximize a differentiable function by asking the oracle about its gradient.
-
-    At x the oracle gives ``s = argmax <gradient(x), s>``, and x moves toward s by a line search.
-    For a concave objective and an exact oracle, ``objective(x) + <gradient(x), s - x>`` bounds the
-    optimum, and the result is `OPTIMAL` once that gap closes. Otherwise it is at best stationary.
-
-    Parameters
-    ----------
-    objective
-        An `Objective`, ``Biconcave(f).concave(u)``, a `SumOfRatios`, or linear coefficients.
-    oracle
-        The feasible set.
-    variant
-        ``"vanilla"`` moves toward s; ``"pairwise"`` moves weight to s from the worst atom;
-        ``"corrective"`` re-optimizes all stored atoms, and needs the fewest oracle calls.
-    x0
-        A feasible starting point.
-    tol
-        The gap at which to stop. It shrinks with an objective that is smaller than 1.
-    rtol
-        The same gap, as a share of the value. Meeting either one is enough.
-    max_iter, time_limit
-        Limits in steps and in seconds.
-    callback
-        Called with each `Iterate`; returning True stops the solve. ``detail["gap"]`` is
-        ``<gradient(x), s - x>``, which a heuristic oracle can make negative.
-
-    Examples
-    --------
-    >>> import numpy as np, fracopt as fo
-    >>> c = np.array([2.0, 1.0])
-    >>> g = fo.Objective(lambda x: c @ np.sqrt(x), lambda x: c / 2 / np.sqrt(x), "concave")
-    >>> r = fo.frank_wolfe(g, fo.Simplex(2))
-    >>> r.status, r.x.round(6)
-    (<Status.OPTIMAL: 'optimal'>, array([0.8, 0.2]))
-    """
-    check_choice("variant", variant, STEPS)
-    limits: dict[str, Any] = {
-        "tol": tol,
-        "rtol": rtol,
-        "max_iter": max_iter,
-        "time_limit": time_limit,
-    }
-    search = Search(objective, oracle, x0=x0, callback=callback, **limits)
-    if search.problem.kind == "minimum of ratios":
-        raise TypeError("frank_wolfe stalls at the kinks of a minimum. Use maximize.")
-    if search.problem.kind == "linear" and x0 is None:
-        return search.run(ONE_CALL)
-    run = partial(solve_smooth, variant=variant)
-    return search.run(Solver("frank_wolfe", f"{variant} Frank-Wolfe", run))
-
-
 class Tangent(NamedTuple):
     """A mixture, and what the oracle says about the gradient there."""
 
@@ -105,7 +44,7 @@ class Tangent(NamedTuple):
 
 
 def tangents(
-    search: Search, objective: Composite, weights: Array, variant: Variant
+    search: OracleSearch, objective: Composite, weights: Array, variant: Variant
 ) -> Iterator[Tangent]:
     """Yield Frank-Wolfe's iterates, one per oracle call, until it converges or cannot move."""
     pool, largest_gap = search.pool, 0.0
@@ -132,44 +71,45 @@ def tangents(
         weights = STEPS[variant](objective, atoms, before, atom, INNER_PRECISION * precision)
         if np.array_equal(weights, before):
             return
-        search.update_best(weights)
+        search.offer_mixture(weights)
 
 
-def ascend(search: Search, weights: Array, variant: Variant, **detail: Any) -> StopReason:
+def ascend(search: OracleSearch, variant: Variant, weights: Array, start: int) -> StopReason:
     """Run Frank-Wolfe on the search's own objective, from the given mixture."""
     concave = is_concave(search.objective)
-    search.update_best(weights)
+    search.offer_mixture(weights)
     for count, tangent in enumerate(tangents(search, search.objective, weights, variant), 1):
-        value = search.update_best(tangent.weights)
+        value = search.offer_mixture(tangent.weights)
         if concave and np.isfinite(value):
             search.update_bound(value + tangent.proven_gap)
-        search.record(tangent.weights, gap=tangent.gap, **detail)
-        if count == search.max_steps and not tangent.converged:
+        search.record_mixture(tangent.weights, gap=tangent.gap, start=start)
+        if count == search.options.max_steps and not tangent.converged:
             return OUT_OF_ITERATIONS
     return local_stop(search.pool, tangent.converged)
 
 
-def polish(search: Search, weights: Array) -> None:
+def polish(search: OracleSearch, weights: Array) -> None:
     """Ascend briefly, and leave no steps in the history."""
-    search.check_time()
+    clock.check_limits()
     for _ in islice(tangents(search, search.objective, weights, "corrective"), POLISH_STEPS):
-        search.check_time()
+        clock.check_limits()
 
 
-def solve_smooth(search: Search, variant: Variant = "corrective") -> StopReason:
+def solve_smooth(search: OracleSearch) -> StopReason:
     """Run Frank-Wolfe from x0, or from the centre of the oracle's answers, and other starts."""
-    search.objective, _ = positive_denominators(search.objective, search.pool)
+    positive_denominators(search.objective, search.pool)
+    variant = cast(Variant, search.options.variant or "corrective")
     if search.start is None:
         find_finite_centre(search.pool, search.objective)
-    if search.n_starts == 1 or is_concave(search.objective):
-        return ascend(search, next(starts(search)), variant)
-    return multistart(search, starts(search), partial(ascend, search, variant=variant))
+    if is_concave(search.objective):
+        return ascend(search, variant, next(starts(search)), 0)
+    return multistart(search, starts(search), partial(ascend, search, variant))
 
 
 def local_stop(pool: Pool, converged: bool) -> StopReason:
     """Say what can be claimed of a point from which the method found no way up."""
     if pool.heuristic:
-        return StopReason(Status.STALLED, HEURISTIC_STALL)
+        return NO_BETTER_DIRECTION
     if not converged:
         return StopReason(
             Status.STALLED,
@@ -183,16 +123,16 @@ def local_stop(pool: Pool, converged: bool) -> StopReason:
     )
 
 
-def solve_linear(search: Search) -> StopReason:
+def solve_linear(search: OracleSearch) -> StopReason:
     """Maximize a linear objective, which takes one answer of the oracle's."""
     pool, f = search.pool, search.objective
     gradient = f.terms.direction(f.outer_gradient(f.terms.offset))
     atom, bound = pool.maximize(gradient)
     positive_denominators(f, pool)
-    value = search.update_best(pool.atom(atom))
-    search.update_best_atom()  # a heuristic's answer may be worse than x0
+    value = search.offer_mixture(pool.atom(atom))
+    search.offer_best_atom()  # a heuristic's answer may be worse than x0
     search.update_bound(value + (bound - float(gradient @ pool.points[atom])))
-    search.record(pool.atom(atom), gap=0.0)
+    search.record_mixture(pool.atom(atom), gap=0.0)
     return local_stop(pool, converged=True)
 
 
@@ -204,7 +144,3 @@ def find_finite_centre(pool: Pool, objective: Composite) -> None:
         if np.isfinite(objective.outer(outcomes)):
             return
         pool.maximize(objective.terms.direction(finite_slopes(objective, outcomes)[0]))
-
-
-ONE_CALL = Solver("frank_wolfe", "one oracle call", solve_linear)
-FRANK_WOLFE = Solver("frank_wolfe", "Frank-Wolfe", solve_smooth)

@@ -7,24 +7,25 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite, is_concave
 from fracopt.core.problem import kind_of
 from fracopt.core.ratios import Ratios, ratio_bound
-from fracopt.sets.program import FEASIBILITY
+from fracopt.core.tolerances import FEASIBILITY
+from fracopt.solvers.multistart import multistart
 from fracopt.solvers.oracle.columns import Round, generate_column
 from fracopt.solvers.oracle.denominators import positive_denominators
 from fracopt.solvers.oracle.frank_wolfe import find_finite_centre, local_stop
-from fracopt.solvers.oracle.multistart import multistart, starts
 from fracopt.solvers.oracle.pool import Pool
+from fracopt.solvers.oracle.search import OracleSearch
+from fracopt.solvers.oracle.starts import starts
 from fracopt.solvers.oracle.steps import finite_slopes
-from fracopt.solvers.search import (
+from fracopt.solvers.stops import (
     NOTHING_FEASIBLE,
     OUT_OF_ITERATIONS,
     PROVEN_INFEASIBLE,
-    Search,
-    Solver,
     StopReason,
 )
 
@@ -45,9 +46,10 @@ class Step(NamedTuple):
     converged: bool
 
 
-def solve_constrained(search: Search) -> StopReason:
+def solve_constrained(search: OracleSearch) -> StopReason:
     """Maximize subject to ``slack(x) >= 0``. Only concave slacks allow any proof."""
-    pool, slacks, search.closest = search.pool, search.problem.slacks, np.ones(1)
+    pool, slacks = search.pool, search.problem.slacks
+    search.offer_infeasible(search.candidate(pool.atom(pool.any_atom())))
     objective, floors = positive_denominators(search.objective, pool)
     for f in (objective, *slacks):
         find_finite_centre(pool, f)
@@ -57,44 +59,43 @@ def solve_constrained(search: Search) -> StopReason:
         weights, bound = _approach(search, slacks, weights)
         if _least(slacks, pool.point(weights)) >= -FEASIBILITY:
             return _optimize(search, objective, floors, weights)
-        proven = convex_set and bound < -FEASIBILITY and search.weights is None
+        proven = convex_set and bound < -FEASIBILITY and search.best is None
         return PROVEN_INFEASIBLE if proven else NOTHING_FEASIBLE
 
     one_peak = search.problem.provable or (convex_set and kind_of(objective) == "minimum of ratios")
-    reason = multistart(search, starts(search), solve, one_peak)
-    if search.weights is None:
-        search.update_best(search.closest)
-    return reason
+    return multistart(search, starts(search), solve, one_peak=one_peak)
 
 
-def _approach(search: Search, slacks: list[Composite], weights: Array) -> tuple[Array, float]:
+def _approach(search: OracleSearch, slacks: list[Composite], weights: Array) -> tuple[Array, float]:
     """Raise the least slack until it is positive. Return the mixture, and the tangents' bound."""
     pool, bound = search.pool, np.inf
     if not np.isfinite(_least(slacks, pool.point(weights))):
         return weights, bound
-    for step in islice(_steps(search, slacks, [], weights), search.max_steps):
+    for step in islice(_steps(search, slacks, [], weights), search.options.max_steps):
         weights, bound = step.weights, min(bound, step.column.bound)
         assert search.closest is not None
-        if step.value > _least(slacks, pool.point(search.closest)):
-            search.closest = weights
+        if step.value > _least(slacks, search.closest.x):
+            search.offer_infeasible(search.candidate(weights))
         if step.value >= INSIDE:
             break
-        search.check_time()
+        clock.check_limits()
     return weights, bound
 
 
-def _optimize(search: Search, objective: Composite, floors: Array, weights: Array) -> StopReason:
+def _optimize(
+    search: OracleSearch, objective: Composite, floors: Array, weights: Array
+) -> StopReason:
     """Ascend from a feasible mixture. `floors` lie under the denominators, if there are any."""
     pool, slacks = search.pool, search.problem.slacks
     weights = _finite_point(pool, objective, slacks, weights)
-    if not np.isfinite(search.update_best(weights)):
+    if not np.isfinite(search.offer_mixture(weights)):
         return local_stop(pool, converged=False)
     for count, step in enumerate(_steps(search, objective.smooth_pieces(), slacks, weights), 1):
-        search.update_best(step.weights)
+        search.offer_mixture(step.weights)
         if search.problem.provable:
             search.update_bound(_bound(objective, floors, pool.point(step.weights), step))
-        search.record(step.weights, gap=step.column.lagrangian - step.value)
-        if count == search.max_steps and not step.converged:
+        search.record_mixture(step.weights, gap=step.column.lagrangian - step.value)
+        if count == search.options.max_steps and not step.converged:
             return OUT_OF_ITERATIONS
     return local_stop(pool, step.converged)
 
@@ -122,7 +123,7 @@ def _bound(objective: Composite, floors: Array, x: Array, step: Step) -> float:
 
 
 def _steps(
-    search: Search, goals: Sequence[Composite], slacks: Sequence[Composite], weights: Array
+    search: OracleSearch, goals: Sequence[Composite], slacks: Sequence[Composite], weights: Array
 ) -> Iterator[Step]:
     """Raise the least goal from a feasible mixture, with one oracle call per step."""
     pool, idle, scale = search.pool, 0, 0.0
@@ -219,8 +220,3 @@ def _tangents(functions: Sequence[Composite], x: Array) -> tuple[Affine, bool]:
     matrix = np.array([f.terms.direction(s) for f, (s, _) in zip(functions, slopes, strict=True)])
     values = np.array([f.values(x) for f in functions])
     return Affine(matrix, values - matrix @ x, functions[0].shape), all(ok for _, ok in slopes)
-
-
-CONSTRAINED = Solver(
-    "constrained_frank_wolfe", "Frank-Wolfe on the Lagrangian, with SLSQP", solve_constrained
-)

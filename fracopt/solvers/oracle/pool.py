@@ -6,14 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, Shape, read_only
 from fracopt.core.checks import check_affordable, finite_array
 from fracopt.core.mixture import Mixture
-from fracopt.core.oracle import CLOCK, Clock, Oracle, OracleAnswer, capabilities
+from fracopt.core.objective import Composite
+from fracopt.core.oracle import Oracle, OracleAnswer
+from fracopt.core.tolerances import CONTRADICTION
+from fracopt.solvers.oracle.capabilities import capabilities
 
-#: A known point may beat an oracle's bound by this share of the terms' size before the oracle is
-#: called wrong. It leaves room for the tolerances of conic and integer solvers.
-CONTRADICTION = 1e-6
+#: The work of a call in estimated seconds, with its caller's. A built-in set adds its own solver's.
+#: What another oracle costs is unknown, so it counts as more expensive.
+BUILT_IN_WORK, UNKNOWN_WORK = 2e-4, 1e-3
+
+HEURISTIC = (
+    "A proof needs an exact oracle, but this one is a heuristic: it gives no bound on its linear "
+    "maximum, so nothing can be proven from its answers. Solve without certify=True, or return "
+    "OracleAnswer(point, witness, bound) with a finite bound."
+)
 
 
 class Pool:
@@ -21,23 +31,24 @@ class Pool:
 
     Oracle calls are the cost of a solve, so restarts and subproblems share one pool. A mixture is
     a vector of weights on the first atoms; `padded` extends it to atoms that came later.
-
-    With `trust`, a bare point counts as an exact maximizer.
     """
 
-    def __init__(self, oracle: Oracle, shape: Shape, *, trust: bool = False) -> None:
-        self.oracle, self.shape, self.trust = capabilities(oracle), shape, trust
+    def __init__(self, oracle: Oracle, shape: Shape) -> None:
+        self.oracle, self.shape = capabilities(oracle), shape
+        self.trust = False  # whether a bare point counts as an exact maximizer
+        self.call_work = BUILT_IN_WORK if self.oracle.description else UNKNOWN_WORK
         self._oracle_shape = _matching_shape(self.oracle.shape or shape, shape)
         self._points = _room(1, math.prod(shape))
         self._index: dict[bytes, int] = {}
         self.witnesses: list[Any] = []
         self.answered: dict[int, None] = {}  # the atoms that came from the oracle, in order
         self.n_calls = 0
+        self.count_calls: Callable[[int], None] = lambda count: None  # of the search that is asking
         self.heuristic = self.oracle.heuristic  # or some answer declared that it has no bound
         self.bare = False  # some answer was just a point
         self.condition, self.caveat = self.oracle.condition, ""  # or the latest that an answer gave
-        self.clock: Callable[[], Clock] = Clock
         self.checks: list[Callable[[Array], None]] = []  # each sees every new point
+        self.floors: dict[Composite, tuple[Composite, Array]] = {}  # from `positive_denominators`
         self.oracle.reset()
 
     def __len__(self) -> int:
@@ -50,18 +61,14 @@ class Pool:
 
     def maximize(self, direction: Array) -> tuple[int, float]:
         """Return the index of the oracle's atom for a flat direction, and its proven bound."""
-        self.n_calls += 1
-        asking = CLOCK.set(self.clock())
-        try:
-            answer = self.oracle.maximize(direction.reshape(self._oracle_shape).copy())
-        finally:
-            CLOCK.reset(asking)
+        self._count(1)
+        answer = self.oracle.maximize(direction.reshape(self._oracle_shape).copy())
         return self._accept(direction, answer)
 
     def maximize_each(self, directions: Array) -> tuple[list[int], Array]:
         """Like `maximize` for each row, in one batch if the oracle has `maximize_each`."""
         if self.oracle.maximize_each:
-            self.n_calls += len(directions)
+            self._count(len(directions))
             answers = self.oracle.maximize_each(directions.reshape(-1, *self._oracle_shape))
             pairs = [self._accept(*pair) for pair in zip(directions, answers, strict=True)]
         else:
@@ -120,6 +127,11 @@ class Pool:
             tuple(self.witnesses[index] for index in used),
         )
 
+    def _count(self, calls: int) -> None:
+        self.n_calls += calls
+        self.count_calls(calls)
+        clock.spend(calls * self.call_work)
+
     def _accept(self, direction: Array, answer: Any) -> tuple[int, float]:
         bare = not isinstance(answer, OracleAnswer)
         if answer is None or (isinstance(answer, tuple) and any(map(np.ndim, answer[:1]))):
@@ -135,10 +147,8 @@ class Pool:
             )
         index = self.add(point.ravel(), None if bare else answer.witness)
         if index not in self.answered:  # it may be known already, as x0, without its witness
-            self.answered[index], self.witnesses[index] = (
-                None,
-                self.witnesses[index] if bare else answer.witness,
-            )
+            self.answered[index] = None
+            self.witnesses[index] = self.witnesses[index] if bare else answer.witness
         if bare:
             self.bare = True
             bound = float(direction @ self._points[index]) if self.trust else math.inf

@@ -2,11 +2,6 @@
 
 `terms` scales the ratios and finds the first box, which `tree` splits and `tightening` shrinks.
 `relaxation` bounds the sum on one box, with the set given by its rows (`rows`) or by an oracle's
-answers (`columns`). `incumbent` looks after the best point, to which `head_start` adds the
-default solver's. `interface` states what the tree needs of these, which cone programs and integer
-variables supply in their own way.
+answers (`columns`). `incumbent` improves the best point. `interface` states what the tree needs of
+these, which cone programs and integer variables supply in their own way.
 """
-
-from fracopt.solvers.tree.solver import BRANCH_AND_BOUND, branch_and_bound
-
-__all__ = ["BRANCH_AND_BOUND", "branch_and_bound"]

@@ -6,8 +6,7 @@ import numpy as np
 
 from fracopt.core.arrays import Array
 from fracopt.solvers.oracle.frank_wolfe import polish
-from fracopt.solvers.search import Search
-from fracopt.solvers.tree.head_start import adopt_local_solution
+from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.tree.interface import Incumbent, Solution
 from fracopt.solvers.tree.terms import Terms
 
@@ -16,7 +15,9 @@ CLEAR_GAIN = 1e-7
 
 
 class PooledIncumbent(Incumbent):
-    def __init__(self, search: Search, terms: Terms) -> None:
+    search: OracleSearch
+
+    def __init__(self, search: OracleSearch, terms: Terms) -> None:
         super().__init__(search, terms)
         self.terms, self._polished = terms, -np.inf
 
@@ -24,8 +25,8 @@ class PooledIncumbent(Incumbent):
         """Take the point of a relaxation's last solution if it is better."""
         gain = solution.attained - self.value
         if gain > 0 and (weights := mixture(gain < CLEAR_GAIN)) is not None:
-            self.search.update_best(weights)
-        adopt_local_solution(self.search)
+            self.search.offer_mixture(weights)
+        self.search.run_primal_heuristic()
 
     def polish(self) -> None:
         if self.search.value > self._polished + self._tol:
@@ -38,6 +39,3 @@ class PooledIncumbent(Incumbent):
         pool, outcomes = self.search.pool, self.terms.outcomes
         atom, _ = pool.maximize(outcomes.direction(self.search.rng.standard_normal(len(outcomes))))
         polish(self.search, pool.atom(atom))
-
-    def head_start(self) -> None:
-        adopt_local_solution(self.search, now=True)

@@ -54,7 +54,7 @@ class Incumbent:
 
     def __init__(self, search: Search, scale: Scale) -> None:
         self.search, self.scale = search, scale
-        self._tol = min(search.tol, search.precision(scale.size / SMALL))
+        self._tol = min(search.options.absolute_tolerance, search.precision(scale.size / SMALL))
 
     @property
     def value(self) -> float:
@@ -74,9 +74,6 @@ class Incumbent:
 
     def explore(self) -> None:
         """Ascend from a random start."""
-
-    def head_start(self) -> None:
-        """Take the point of the call without `certify`, unless that was done before."""
 
 
 class Relaxation(ABC):

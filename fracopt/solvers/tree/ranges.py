@@ -3,42 +3,38 @@
 Affine maps are dense rows here, with their offset as the last entry.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.errors import Unprovable
 from fracopt.core.ratios import ratio_bound
-from fracopt.solvers.search import ROUNDING, Search
-from fracopt.solvers.tree.head_start import adopt_local_solution
+from fracopt.core.tolerances import RESOLUTION
+from fracopt.solvers.oracle.search import OracleSearch
 
 #: Numbers that agree to this share are the same but for rounding.
 SAME = 1e-15
 #: A ratio's range is known well enough once its proven end is within this share of the range seen.
 ROUGH = 0.05
-#: Seconds for which a first finite bound is sought, even if the time is already up.
-GRACE = 1.0
 #: Directions per oracle batch, between two looks at the clock.
 BATCH = 16
 
 
 @contextmanager
-def overtime(search: Search) -> Iterator[None]:
-    """Let the oracle calls within run past the time limit, but by no more than `GRACE`."""
-    deadline, end = search.deadline, time.monotonic() + GRACE
+def overtime(search: OracleSearch) -> Iterator[None]:
+    """Let the oracle calls within run past the time limit, for as long as the clock's grace."""
 
     def check(point: Array) -> None:
-        search.check_time()
+        clock.check_limits()
 
     search.pool.checks.append(check)
-    search.deadline = max(deadline, end)
     try:
-        yield
+        with clock.grace():
+            yield
     finally:
-        search.deadline = deadline
         search.pool.checks.remove(check)
 
 
@@ -47,15 +43,15 @@ def evaluate(rows: Array, points: Array) -> Array:
     return points @ rows[:, :-1].T + rows[:, -1]
 
 
-def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
+def linear_maxima(search: OracleSearch, rows: Array, *, timed: bool = True) -> Array:
     """Return a proven bound on each map. A constant one costs no oracle call."""
     bounds = rows[:, -1].copy()
     varying = np.flatnonzero(rows[:, :-1].any(axis=1))
     size = BATCH if search.pool.oracle.maximize_each else 1
     for start in range(0, len(varying), size):
         if timed:
-            adopt_local_solution(search)
-            search.check_time()
+            search.run_primal_heuristic()
+            clock.check_limits()
         batch = varying[start : start + size]
         bounds[batch] += search.pool.bounds(rows[batch, :-1])
         search.require_exact()
@@ -67,7 +63,7 @@ def linear_maxima(search: Search, rows: Array, *, timed: bool = True) -> Array:
 class RatioMaxima:
     """Dinkelbach's method on several ratios ``a / b`` together, where ``b >= floors > 0``."""
 
-    def __init__(self, search: Search, a: Array, b: Array, floors: Array) -> None:
+    def __init__(self, search: OracleSearch, a: Array, b: Array, floors: Array) -> None:
         self.search, self.a, self.b, self.floors = search, a, b, floors
         self.bounds = np.full(len(a), np.inf)  # proven
         self._asked = np.full(len(a), -np.inf)
@@ -95,7 +91,7 @@ class RatioMaxima:
         levels = ratios.max(axis=0)
         spans = np.minimum(levels - ratios.min(axis=0), max(levels.sum() - target, 0.0))
         rough = self.bounds - levels > ROUGH * spans
-        pending = (rough & (levels - self._asked > ROUNDING * np.abs(levels))).nonzero()[0]
+        pending = (rough & (levels - self._asked > RESOLUTION * np.abs(levels))).nonzero()[0]
         if not len(pending):
             return False
         levels = self._asked[pending] = levels[pending]

@@ -12,15 +12,15 @@ which holds for any (l, m) whatever, and so does not depend on the solver's tole
 """
 
 import math
-import time
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.sets import highs
-from fracopt.solvers.search import Search
+from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.tree import boxes
 from fracopt.solvers.tree.incumbent import PooledIncumbent
 from fracopt.solvers.tree.interface import Enough, Relaxation, Solution
@@ -49,7 +49,7 @@ class LinearRelaxation(Relaxation):
     noise = 1e-7  # of the widest term
     diagonals = False  # whether each box's corners are cut off too, by one more row for each term
 
-    def __init__(self, search: Search, terms: Terms) -> None:
+    def __init__(self, search: OracleSearch, terms: Terms) -> None:
         self.incumbent, self.root = (
             PooledIncumbent(search, terms),
             np.hstack([terms.root, 0 * terms.root]),
@@ -186,12 +186,12 @@ class LinearRelaxation(Relaxation):
 
     def _run(self) -> tuple[list[float], list[float]] | None:
         """Solve, and return the columns' values and the rows' duals."""
-        model, search = self.model, self.search
-        if search.deadline < math.inf:
-            search.check_time()
-            highs.limit_time(model, max(search.deadline - time.monotonic(), 0.0))
+        model = self.model
+        clock.check_limits()
+        if (seconds := clock.seconds_left()) < math.inf:
+            highs.limit_time(model, seconds)
         if highs.solve(model) != highs.OPTIMAL:
-            search.check_time()
+            clock.check_limits()
             return None
         solution = model.getSolution()
         return solution.col_value, solution.row_dual

@@ -26,7 +26,7 @@ class RowRelaxation(LinearRelaxation, Restrictable):
 
     def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
         self._set_costs(costs)
-        self.search.n_direct_calls += 1
+        self.search.count_calls()
         if (answer := self._run()) is None:
             return EMPTY if self._ranges is not None and self._is_empty() else None
         values, duals = answer

@@ -13,7 +13,7 @@ from fracopt.core.errors import DenominatorError, Unprovable
 from fracopt.core.ratios import SumOfRatios
 from fracopt.solvers.oracle.denominators import positive_denominators
 from fracopt.solvers.oracle.frank_wolfe import polish
-from fracopt.solvers.search import Search
+from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.tree.interface import Scale
 from fracopt.solvers.tree.ranges import (
     SAME,
@@ -55,9 +55,9 @@ class Terms(Scale):
         return ends
 
 
-def scaled_terms(search: Search) -> Terms:
+def scaled_terms(search: OracleSearch) -> Terms:
     """Check the denominators, find each ratio's range, and give the search its first bound."""
-    search.update_best(search.pool.atom(search.pool.any_atom()))
+    search.offer_mixture(search.pool.atom(search.pool.any_atom()))
     with overtime(search):
         f, floors = _positive(search)
         a, b, leaders, term = _merge(f, search.pool.points[0])
@@ -78,7 +78,6 @@ def scaled_terms(search: Search) -> Terms:
     floors, ceilings = np.maximum(floors - blur, floors / 2), ceilings + blur
 
     # Denominators are measured against their values at the best point, near which the work is.
-    assert search.weights is not None
     middles, lifted = evaluate(b, search.pool.point(search.weights)), a - low[:, None] * b
     least = LEAST_UNIT * np.abs(evaluate(lifted, points)).max(axis=0) / middles
     units = np.where(constant, 0.0, np.maximum(high - low, least))
@@ -100,14 +99,15 @@ def scaled_terms(search: Search) -> Terms:
     )
 
 
-def _positive(search: Search) -> tuple[SumOfRatios, Array]:
+def _positive(search: OracleSearch) -> tuple[SumOfRatios, Array]:
     """Return the objective with positive denominators, and a positive floor under each."""
     objective, pool = cast(SumOfRatios, search.objective), search.pool
     check_affordable("The ratios", 4 * len(objective) * pool.points.shape[1], "Use fewer ratios.")
     f, floors = positive_denominators(objective, pool)
     search.require_exact()
     if not floors.all():
-        raise (Unprovable if search.base.oracle.nearest else DenominatorError)(
+        asked = search.options.certify and search.problem.pool.oracle.description is None
+        raise (DenominatorError if asked else Unprovable)(
             f"The oracle's bounds cannot keep the denominator of ratio {floors.argmin()} away from "
             "zero. Shrink the set, or make the oracle more exact."
         )
@@ -141,27 +141,28 @@ def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], NDArr
     return a[leaders], b[leaders], leaders, term
 
 
-def _highest(search: Search, a: Array, b: Array, floors: Array) -> tuple[Array, float]:
+def _highest(search: OracleSearch, a: Array, b: Array, floors: Array) -> tuple[Array, float]:
     """Return a bound on each ratio, and the rounding error. Their sum is the first bound."""
     maxima, rounding = RatioMaxima(search, a, b, floors), 0.0
     for step in range(MAX_RANGE_STEPS):
         if not maxima.step(search.value, timed=step > 0):
             break
-        search.update_best_atom()
+        search.offer_best_atom()
         rounding = maxima.rounding()
         search.update_bound(float(maxima.bounds.sum()) + rounding)
         if step == 0 and len(a) >= MANY_TERMS:
-            assert search.weights is not None
             polish(search, search.weights)
     return maxima.bounds, rounding
 
 
-def _lowest(search: Search, a: Array, b: Array, floors: Array, high: Array) -> tuple[Array, Array]:
+def _lowest(
+    search: OracleSearch, a: Array, b: Array, floors: Array, high: Array
+) -> tuple[Array, Array]:
     """Return the least that each ratio can be at a better point, and its spread over the atoms."""
     minima = RatioMaxima(search, -a, b, floors)
     minima.bounds = max(high.sum() - search.value, 0.0) - high
     for _ in range(MAX_RANGE_STEPS):
         if not minima.step():
             break
-    search.update_best_atom()
+    search.offer_best_atom()
     return np.minimum(-minima.bounds, high), np.ptp(minima.seen(), axis=0)

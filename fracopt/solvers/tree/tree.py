@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fracopt.core.arrays import Array
-from fracopt.solvers.search import OUT_OF_ITERATIONS, UNRESOLVED, StopReason
+from fracopt.solvers.stops import OUT_OF_ITERATIONS, UNRESOLVED, StopReason
 from fracopt.solvers.tree.interface import Relaxation, Solution
 
 #: A box is tightened again, and not yet split, while each round leaves at most this of its gap.
@@ -56,7 +56,7 @@ class Tree:
             if count >= FIRST_EXPLORATION and count.bit_count() == 1:
                 self.incumbent.explore()
             if count in (LONG_PROOF, max_iter):
-                self.incumbent.head_start()
+                self.search.run_primal_heuristic(now=True)
             node = heapq.heappop(self.open)[2]
             box = self.relaxation.stated_box(node.box)
             fate = self._visit(node)
@@ -140,12 +140,13 @@ class Tree:
 
     def _record(self, node: Node, box: Array, fate: str) -> None:
         search = self.search
-        assert search.weights is not None
+        assert search.best is not None
         search.record(
-            search.weights,
+            search.best.x,
+            search.value,
             box=box,
             tightened=self.relaxation.stated_box(node.box),
-            bound=self.scale.unscaled(node.bound) * search.problem.sign,
+            bound=self.scale.unscaled(node.bound) * search.sign,
             fate=fate,
             depth=node.depth,
         )

@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.mixture import Mixture
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.problem import is_linear
+from fracopt.core.tolerances import FEASIBILITY, RESOLUTION
 from fracopt.sets.polytope import Polytope
-from fracopt.sets.program import FEASIBILITY
 from fracopt.solvers.oracle.columns import ROUNDED, best_mixture, generate_column
 from fracopt.solvers.oracle.denominators import positive_denominators
 from fracopt.solvers.oracle.pool import Pool
+from fracopt.solvers.oracle.problem import relative_misses
 from fracopt.solvers.oracle.restricted.master import Master
-from fracopt.solvers.oracle.scrutiny import relative_misses
-from fracopt.solvers.search import (
+from fracopt.solvers.oracle.search import OracleSearch
+from fracopt.solvers.stops import (
     NOTHING_FEASIBLE,
     PROVEN_INFEASIBLE,
-    ROUNDING,
-    Search,
-    Solver,
     StopReason,
 )
 
@@ -37,10 +36,8 @@ MAX_ROUNDS = 1000
 class Restricted:
     """The points of `base`'s set at which ``rows(x) >= 0``. Witnesses are weights on `base`."""
 
-    def __init__(
-        self, base: Pool, rows: Affine, inside: Array, check_time: Callable[[], None]
-    ) -> None:
-        self.base, self.rows, self.inside, self.check_time = base, rows, inside, check_time
+    def __init__(self, base: Pool, rows: Affine, inside: Array) -> None:
+        self.base, self.rows, self.inside = base, rows, inside
         self.heuristic, self.master = base.heuristic, Master(base, rows)
 
     def maximize(self, direction: Array) -> OracleAnswer:
@@ -57,7 +54,7 @@ class Restricted:
             promise = priced @ base.points[atom] + constant - value
             if atom < known or promise <= precision * np.ptp(base.points @ flat):
                 break
-            self.check_time()
+            clock.check_limits()
         best = self.master.mixture()
         weights = _mended(base, self.rows, best, base.points @ flat)
         if weights is None:
@@ -71,7 +68,7 @@ class RestrictedPool(Pool):
 
     def __init__(self, oracle: Restricted) -> None:
         super().__init__(oracle, oracle.base.shape)
-        self.base = oracle.base
+        self.base, self.call_work = oracle.base, 0.0
 
     def mixture(self, weights: Array) -> Mixture:
         used = np.flatnonzero(weights)
@@ -97,35 +94,41 @@ class RestrictedPool(Pool):
         return max(bound, float((self.points @ direction).max()))
 
 
-def constrained(solver: Solver) -> Solver:
-    """Return a solver that checks the constraints, and runs on what the linear ones leave."""
+def under_constraints(
+    method: Callable[[OracleSearch], StopReason],
+) -> Callable[[OracleSearch], StopReason]:
+    """Return a method that checks the constraints, and runs on what the linear ones leave."""
 
-    def run(search: Search) -> StopReason:
-        conditions, rows = search.problem.conditions, []
-        search.closest = np.ones(1) if conditions else None
-        for index, condition in enumerate(conditions):
-            what = f"constraint {index}, ratio"
-            f, _ = positive_denominators(condition.quantity, search.base, what)
+    def run(search: OracleSearch) -> StopReason:
+        pool, rows = search.pool, []
+        search.offer_infeasible(search.candidate(pool.atom(pool.any_atom())))
+        for index, condition in enumerate(search.problem.conditions):
+            f, _ = positive_denominators(condition.quantity, pool, f"constraint {index}, ratio")
             if is_linear(condition):
                 rows.append(f.slack_rows(condition.sign, condition.level))
-        failure = _restrict(search, Affine.stack(rows)) if rows else None
-        return failure or solver.run(search)
+        confined = _restrict(search, Affine.stack(rows)) if rows else search
+        if isinstance(confined, StopReason):
+            return confined
+        try:
+            return method(confined)
+        finally:
+            if search.best is None and not search.problem.slacks:  # a limit struck at once
+                confined.offer_mixture(confined.pool.atom(0))
 
-    return solver._replace(run=run)
+    return run
 
 
-def _restrict(search: Search, rows: Affine) -> StopReason | None:
-    """Confine the search to ``rows(x) >= 0``, or say why no such point was found."""
-    base = search.base
-    base.any_atom()
+def _restrict(search: OracleSearch, rows: Affine) -> OracleSearch | StopReason:
+    """Return the search confined to ``rows(x) >= 0``, or say why no such point was found."""
+    base = search.pool
     scaled = _unit_sized(rows, base.points)
     weights, slack, _ = best_mixture(scaled(base.points), len(rows))
     proven = False
     for _ in range(MAX_ROUNDS):
         if slack >= 0:
             break
-        search.closest = weights
-        search.check_time()
+        search.offer_infeasible(search.candidate(weights))
+        clock.check_limits()
         scaled = _unit_sized(rows, base.points)
         column = generate_column(base, scaled)
         weights, slack = column.weights, column.value
@@ -136,21 +139,17 @@ def _restrict(search: Search, rows: Affine) -> StopReason | None:
             break
     inside = None if slack < -FEASIBILITY else _mended(base, scaled, weights, np.zeros(len(base)))
     if inside is None:
-        search.update_best(weights)
+        search.offer_infeasible(search.candidate(weights))
         return PROVEN_INFEASIBLE if proven else NOTHING_FEASIBLE
     weights = inside
     reachable = scaled.shifted(np.maximum(-scaled(base.point(weights)), 0.0))
-    pool = RestrictedPool(Restricted(base, reachable, weights, search.check_time))
+    pool, start = RestrictedPool(Restricted(base, reachable, weights)), None
     pool.add(base.point(weights), weights)
-    if (
-        search.start is not None
-        and relative_misses(reachable, base.point(search.start)).max() <= ROUNDED
-    ):
-        search.start = pool.atom(pool.add(base.point(search.start), search.start))
-    else:
-        search.start = None
-    search.pool, search.closest = pool, None
-    return None
+    if search.start is not None:
+        x0 = base.point(search.start)
+        if relative_misses(reachable, x0).max() <= ROUNDED:
+            start = pool.atom(pool.add(x0, search.start))
+    return OracleSearch(search, search.problem, pool, start)
 
 
 def _mended(base: Pool, rows: Affine, weights: Array, gains: Array) -> Array | None:
@@ -161,7 +160,7 @@ def _mended(base: Pool, rows: Affine, weights: Array, gains: Array) -> Array | N
     if relative_misses(rows, base.point(weights)).max() <= ROUNDED:
         return weights
     values = rows(base.points).T
-    values[np.abs(values) <= ROUNDING * rows.absolute()(np.abs(base.points)).T] = 0.0
+    values[np.abs(values) <= RESOLUTION * rows.absolute()(np.abs(base.points)).T] = 0.0
     try:
         mixtures = Polytope(-values, np.zeros(len(rows)), np.ones((1, len(base))), 1.0, lower=0.0)
         return mixtures.maximize(gains).point

@@ -1,42 +1,20 @@
-"""Local solves from several starts, which share the oracle's answers."""
+"""Starting points for a local method on an oracle."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import cycle, islice
+from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 
 from fracopt.core.arrays import Array
 from fracopt.core.objective import is_concave
-from fracopt.core.result import Status
+from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.oracle.steps import finite_slopes
-from fracopt.solvers.search import NOTHING_FEASIBLE, Search, StopReason
 
 #: A start lies this far from a vertex toward the centre, which keeps numerators off zero.
 INTERIOR = 0.1
 
 
-def multistart(
-    search: Search,
-    mixtures: Iterable[Array],
-    solve: Callable[..., StopReason],
-    one_peak: bool = False,
-) -> StopReason:
-    """Run ``solve(weights, start=number)`` from each mixture; return why the highest run stopped.
-
-    With `one_peak`, the first stationary point is the last.
-    """
-    reason, highest = NOTHING_FEASIBLE, -np.inf
-    for number, weights in enumerate(islice(mixtures, search.n_starts)):
-        latest = solve(weights, start=number)
-        if search.value > highest or reason is NOTHING_FEASIBLE:
-            reason, highest = latest, search.value
-        peaked = one_peak and latest.status is Status.STATIONARY
-        if search.closed or peaked or latest.status is Status.INFEASIBLE:
-            break
-    return reason
-
-
-def starts(search: Search) -> Iterator[Array]:
+def starts(search: OracleSearch) -> Iterator[Array]:
     """Yield x0 or the centre, then points near the vertices that random emphases favour.
 
     Local maxima differ in which ratios they favour. So each start asks the oracle about the

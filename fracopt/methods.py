@@ -1,0 +1,300 @@
+"""The one table of methods, and the route from a problem through it to a result.
+
+A problem is classified once, before any work, into the forms that methods take. The first row that
+accepts one of them runs. A local method is then followed by a short proof, unless the options say
+otherwise. Each method's code loads on first use, which keeps a small job quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+from fracopt.core import clock
+from fracopt.core.errors import EmptySetError, Unsupported, WorkLimitReached
+from fracopt.core.mixture import Mixture
+from fracopt.core.options import Options
+from fracopt.core.problem import SUMS, Problem
+from fracopt.core.result import Result, Status
+from fracopt.solvers.oracle.pool import HEURISTIC
+from fracopt.solvers.oracle.problem import OracleProblem
+from fracopt.solvers.search import Candidate, Search, conduct
+from fracopt.solvers.stops import NOT_PROVEN, PROVEN_INFEASIBLE, StopReason
+
+if TYPE_CHECKING:
+    from fracopt.modelling.model import CvxpyModel
+    from fracopt.solvers.conic.problem import RatioProgram
+    from fracopt.solvers.oracle.batched import BatchedProblem
+
+Form: TypeAlias = "OracleProblem | BatchedProblem | RatioProgram | CvxpyModel"
+FormT = TypeVar("FormT")
+
+#: The work that a default call spends on a proof, in estimated seconds.
+SHORT_PROOF = 0.5
+
+#: What runs a family's methods: it gives them their view of the search, and checks x0.
+DRIVERS = {
+    "oracle": "fracopt.solvers.oracle.driver:run_on_oracle",
+    "conic": "fracopt.solvers.conic.driver:run_on_program",
+}
+
+
+def _no_objection(form: object, options: Options) -> str:
+    return ""
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Generic[FormT]):
+    """A row of the table. It takes the form of one `family`, if that is of one of its `kinds`."""
+
+    name: str  # `Result.solver`
+    description: str  # as `Result.message` says it
+    family: str
+    kinds: tuple[str, ...]
+    function: str  # its module below `fracopt`, and its name there
+    objection: Callable[[FormT, Options], str] = _no_objection  # its reason to decline, if any
+    local: bool = False  # whether it can end at a point that is not the global optimum
+    heuristic: Method[FormT] | None = None  # for a tree: the local method that finds it good points
+
+    def accepts(self, form: FormT, options: Options) -> str:
+        """Return "" if it takes a problem of one of its kinds, and else the reason why not."""
+        if self.local and options.certify:
+            return f"{self.name} is a local method, and proves nothing."
+        return self.objection(form, options)
+
+    def run(self, search: Search, form: FormT) -> StopReason:
+        function = resolve_name(f"fracopt.{self.function}")
+        driver = DRIVERS.get(self.family)
+        reason = resolve_name(driver)(function, search, form) if driver else function(search, form)
+        assert isinstance(reason, StopReason)
+        return reason
+
+
+def _needs_exact_oracle(problem: OracleProblem, options: Options) -> str:
+    return HEURISTIC if options.certify and problem.pool.heuristic else ""
+
+
+def _needs_concave_constraints(problem: OracleProblem, options: Options) -> str:
+    if options.certify and not problem.provable:
+        return (
+            "certify=True can prove nonlinear constraints only if they are concave, and the "
+            "objective is concave or one ratio. Constraints on a linear function or on one "
+            "ratio work with any objective."
+        )
+    return _needs_exact_oracle(problem, options)
+
+
+def _cannot_be_proven(problem: OracleProblem, options: Options) -> str:
+    if options.certify:
+        return (
+            "certify=True needs a sum of ratios, or an objective that is declared concave when "
+            "maximizing and convex when minimizing."
+        )
+    return ""
+
+
+def _needs_bounds(problem: OracleProblem, options: Options) -> str:
+    if options.certify:
+        return _needs_exact_oracle(problem, options)
+    if problem.pool.heuristic or problem.pool.bare:
+        return "The oracle states no bounds."
+    return _too_large(problem, options)
+
+
+def _too_large(problem: OracleProblem | RatioProgram, options: Options) -> str:
+    if not options.certify and problem.root_work() > SHORT_PROOF:
+        return "The root of the tree alone would take longer than a short proof."
+    return ""
+
+
+ONE_CALL = Method(
+    "linear", "one oracle call", "oracle", ("linear",),
+    "solvers.oracle.frank_wolfe:solve_linear", _needs_exact_oracle,
+)  # fmt: skip
+DINKELBACH = Method(
+    "dinkelbach", "Dinkelbach", "oracle", ("linear", "one ratio"),
+    "solvers.oracle.dinkelbach:solve_ratio", _needs_exact_oracle,
+)  # fmt: skip
+MAXIMIN = Method(
+    "generalized_dinkelbach", "generalized Dinkelbach", "oracle", ("minimum of ratios",),
+    "solvers.oracle.maximin:solve_maximin", _needs_exact_oracle,
+)  # fmt: skip
+CONCAVE = Method(
+    "frank_wolfe", "Frank-Wolfe", "oracle", ("linear", "concave"),
+    "solvers.oracle.frank_wolfe:solve_smooth", _needs_exact_oracle,
+)  # fmt: skip
+SMOOTH = replace(CONCAVE, kinds=("general",), objection=_cannot_be_proven)
+LOCAL_SUM = replace(CONCAVE, description="Frank-Wolfe on the sum itself", kinds=SUMS, local=True)
+CONSTRAINED = Method(
+    "constrained_frank_wolfe", "Frank-Wolfe on the Lagrangian, with SLSQP", "oracle",
+    ("constrained",), "solvers.oracle.nonlinear:solve_constrained", _needs_concave_constraints,
+)  # fmt: skip
+TREE = Method(
+    "branch_and_bound", "branch and bound", "oracle", SUMS,
+    "solvers.tree.solver:solve_globally", _needs_bounds, heuristic=LOCAL_SUM,
+)  # fmt: skip
+CONVEX: Method[RatioProgram] = Method(
+    "conic", "one convex program", "conic", ("convex",), "solvers.conic.levels:solve_levels"
+)
+CONIC_DINKELBACH: Method[RatioProgram] = Method(
+    "dinkelbach", "Dinkelbach, with exact convex steps", "conic", ("one ratio",),
+    "solvers.conic.levels:solve_levels",
+)  # fmt: skip
+CONIC_MAXIMIN: Method[RatioProgram] = Method(
+    "generalized_dinkelbach", "generalized Dinkelbach, with convex steps", "conic",
+    ("minimum of ratios",), "solvers.conic.levels:solve_levels",
+)  # fmt: skip
+BENSON: Method[RatioProgram] = Method(
+    "alternating_maximization", "Benson's alternation, with exact convex steps", "conic",
+    ("sum of ratios",), "solvers.conic.sums:solve_locally", local=True,
+)  # fmt: skip
+CONIC_TREE: Method[RatioProgram] = Method(
+    "branch_and_bound", "branch and bound, on cone programs", "conic", ("sum of ratios",),
+    "solvers.conic.sums:solve_globally", _too_large, heuristic=BENSON,
+)  # fmt: skip
+ROUNDING: Method[RatioProgram] = Method(
+    "rounding", "rounding and local search", "conic", ("integer",),
+    "solvers.integer.solver:solve_locally", local=True,
+)  # fmt: skip
+INTEGER_TREE: Method[RatioProgram] = Method(
+    "branch_and_bound", "branch and bound on ratios and variables", "conic", ("integer",),
+    "solvers.integer.solver:solve_globally", _too_large,
+)  # fmt: skip
+
+#: In order of preference. A local method stands before the one that proves its kinds.
+METHODS: tuple[Method[Any], ...] = (
+    *(ONE_CALL, DINKELBACH, MAXIMIN, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
+    *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, BENSON, CONIC_TREE, ROUNDING, INTEGER_TREE),
+)
+
+# These run only when they are asked for: by name, by `beam_f`, and by `tune`.
+BISECTION = replace(DINKELBACH, description="bisection")
+ALTERNATION: Method[OracleProblem] = Method(
+    "alternating_maximization", "Benson's alternation, with Frank-Wolfe steps", "oracle", SUMS,
+    "solvers.oracle.alternating:solve_by_alternation", local=True,
+)  # fmt: skip
+BEAM_F: Method[OracleProblem] = Method(
+    "beam_f", "Benson's alternation, with Frank-Wolfe steps", "oracle", (*SUMS, "general"),
+    "solvers.oracle.beam:from_given_starts", local=True,
+)  # fmt: skip
+BATCHED: Method[BatchedProblem] = Method(
+    "frank_wolfe", "Frank-Wolfe on the sum itself, with all starts in one batch", "batched",
+    ("sum of ratios",), "solvers.oracle.batched:ascend_together", local=True,
+)  # fmt: skip
+
+
+def solve(problem: OracleProblem | CvxpyModel, options: Options) -> Result[Mixture]:
+    """Solve a problem by the table's methods."""
+    return conduct(problem, options, partial(_follow_table, problem))
+
+
+def solve_by(
+    methods: Sequence[Method[Any]], problem: OracleProblem | BatchedProblem, options: Options
+) -> Result[Mixture]:
+    """Solve a problem as it is stated, by the first of some rows that takes it."""
+    return conduct(problem, options, partial(_follow, {problem.family: problem}, methods, []))
+
+
+def methods_for(problem: Problem) -> list[Method[OracleProblem]]:
+    """Return the rows that `solve` would try for this kind of problem, on an oracle."""
+    rows = [each for each in METHODS if each.family == "oracle" and problem.kind in each.kinds]
+    return rows if rows[0].local else rows[:1]
+
+
+def _follow_table(problem: OracleProblem | CvxpyModel, search: Search) -> StopReason:
+    try:
+        forms, objections = _classify(problem, search)
+        return _follow(forms, METHODS, objections, search)
+    except EmptySetError:
+        if not (isinstance(problem, OracleProblem) and problem.constraints):
+            raise
+        # If the set itself is empty, its oracle raises the error again.
+        atom = problem.pool.any_atom()
+        search.offer_infeasible(Candidate(problem.pool.points[atom], 0.0))
+        return PROVEN_INFEASIBLE
+
+
+def _classify(
+    problem: OracleProblem | CvxpyModel, search: Search
+) -> tuple[dict[str, Form], list[str]]:
+    """Return the problem's forms by family, and the reasons why it has no others."""
+    forms: dict[str, Form] = {problem.family: problem}
+    if isinstance(problem, OracleProblem):
+        problem.pool.count_calls = search.count_calls
+        if not problem.needs_set_data():
+            return forms, []
+    from fracopt.solvers.conic import homogeneous, matrices
+
+    if isinstance(problem, OracleProblem):
+        forms, ratios = {}, matrices.ratio_program(problem)
+    else:
+        try:
+            ratios = problem.ratio_program()
+        except Unsupported as objection:
+            return forms, [str(objection)]
+    if ratios.integer is None and (
+        affine := matrices.oracle_problem(ratios, problem.shape, problem.sense)
+    ):
+        return forms | {"oracle": affine}, []
+    return forms | {"conic": homogeneous.compact(ratios)}, []
+
+
+def _follow(
+    forms: Mapping[str, Form], methods: Sequence[Method[Any]], objections: list[str], search: Search
+) -> StopReason:
+    """Run the first method that takes the problem, and after a local one a short proof."""
+    rows = _accepting(forms, methods, search.options, objections)
+    for method, form in rows:
+        try:
+            reason = _run(method, form, search)
+        except Unsupported as objection:
+            objections.append(str(objection))
+            continue
+        found = reason.status in (Status.STATIONARY, Status.FEASIBLE, Status.STALLED)
+        if method.local and found and search.options.wants_short_proof and not search.closed:
+            provers = (row for row in rows if not row[0].local)
+            return (
+                _short_proof(*prover, search, reason) if (prover := next(provers, None)) else reason
+            )
+        return reason
+    raise Unsupported(" ".join(dict.fromkeys(objections)))
+
+
+def _accepting(
+    forms: Mapping[str, Form],
+    methods: Sequence[Method[Any]],
+    options: Options,
+    objections: list[str],
+) -> Iterator[tuple[Method[Any], Form]]:
+    """Yield the rows that take the problem. Why the others decline is added to `objections`."""
+    for method in methods:
+        form = forms.get(method.family)
+        if form is None or form.kind not in method.kinds:
+            continue
+        if not (objection := method.accepts(form, options)):
+            yield method, form
+        elif not method.local:  # that certify=True rules out a local method explains nothing
+            objections.append(objection)
+
+
+def _run(method: Method[Any], form: Form, search: Search) -> StopReason:
+    if method.heuristic and search.options.certify:
+        # A copy has no stored answers yet, so the local method runs as it would by itself.
+        copy = replace(form) if isinstance(form, OracleProblem) else form
+        search.defer(partial(method.heuristic.run, form=copy))
+    description, variant = method.description, search.options.variant
+    if variant:
+        description = description.replace("Frank-Wolfe", f"{variant} Frank-Wolfe")
+    return search.run_method(method.name, description, partial(method.run, form=form))
+
+
+def _short_proof(method: Method[Any], form: Form, search: Search, local: StopReason) -> StopReason:
+    """A proof that does not close within its work leaves the local method's verdict standing."""
+    value = search.value
+    with suppress(WorkLimitReached, Unsupported), clock.work_limit(SHORT_PROOF):
+        _run(method, form, search)
+    return local if search.value <= value + search.allowed_gap else NOT_PROVEN

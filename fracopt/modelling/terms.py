@@ -1,0 +1,66 @@
+"""Compile the numerators and denominators of ratios together with the set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from fracopt.modelling.intervals import enclose
+from fracopt.modelling.spellings import curvature, flat, shown
+from fracopt.modelling.split import Ratio
+from fracopt.modelling.tape import Tape
+from fracopt.sets.compilation import compile_set, entry_name, estimate_side
+from fracopt.solvers.conic.terms import RatioTerms
+
+
+def compile_terms(
+    variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint], ratios: Sequence[Ratio]
+) -> RatioTerms:
+    """Return a numerator and a denominator for each entry of each ratio."""
+    sides = [ratio.numerator for ratio in ratios] + [ratio.denominator for ratio in ratios]
+    starts, places = np.cumsum([0, *(side.size for side in sides)]), []
+    for start, side, ratio in zip(starts, sides, [*ratios, *ratios], strict=False):
+        _check_curvature(side, ratio)
+        own = start + np.arange(side.size).reshape(side.shape)
+        places.append(np.broadcast_to(own, ratio.stated.shape).ravel())
+    entries = np.concatenate(places)  # of each term, among the entries of all sides
+    names = [(variable, k) for variable in variables for k in range(variable.size)]
+    owners = [(ratio.stated, k) for ratio in ratios for k in range(ratio.stated.size)]
+
+    def name(index: int) -> str:
+        stated, entry = owners[index]
+        return f"entry {entry} of {shown(stated)}" if stated.size > 1 else shown(stated)
+
+    program, maps = compile_set(
+        [flat(each) for each in [*variables, *sides]],
+        constraints,
+        lambda j: entry_name(*names[j]) if j < len(names) else "an auxiliary variable",
+    )
+    tape = Tape(sides, variables)
+    return RatioTerms(
+        program,
+        x=maps[: len(names)],
+        maps=maps[len(names) + entries],
+        sides=np.repeat(list(map(estimate_side, sides)), np.diff(starts))[entries],
+        values=lambda x: tape(x)[entries],
+        name=name,
+        intervals=lambda bounds: enclose(tape, bounds)[:, entries],
+    )
+
+
+def _check_curvature(side: Any, ratio: Ratio) -> None:
+    if side.is_complex():
+        raise ValueError(f"{shown(side)} is complex, and complex numbers have no order.")
+    if side.is_dcp():
+        return
+    culprit = side
+    while inner := [argument for argument in culprit.args if not argument.is_dcp()]:
+        culprit = inner[0]
+    where = "" if ratio.stated is side else f" in the ratio {shown(ratio.stated)}"
+    kinds = " and ".join(curvature(a) for a in culprit.args if not a.is_constant())
+    raise ValueError(
+        f"{shown(culprit)} is of unknown curvature{where}: cvxpy's rules cannot combine its "
+        f"arguments, which are {kinds}. Each numerator, denominator and other term must be concave "
+        "or convex by those rules."
+    )

@@ -1,0 +1,171 @@
+"""The numerators and denominators of ratios on a cone program, with their bounds and signs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fracopt.core import clock
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import EPSILON, Array, Mask, dense
+from fracopt.core.errors import DenominatorError, UnboundedSetError
+from fracopt.sets.conic import ConicEngine
+from fracopt.sets.engine import Engine
+from fracopt.sets.integer import engine_for, least_positive, relaxed
+from fracopt.sets.program import SMALL_MATRIX, Program
+
+#: A term within this share of its summands of zero is zero, for all that a solver can tell.
+ZERO = 1e-8
+#: Extreme points at which a concave function's sign is tried, if no interval settles it.
+PROBES = 8
+#: A denominator that cannot be negative is still searched for a zero, until the searches times the
+#: program's entries reach this. An ascent then finds any pole that matters to it.
+MAX_FLOOR_WORK = 200_000
+#: An interval is widened by this share of its bounds, for the rounding in a long expression.
+WIDENING = 64 * EPSILON
+
+_CURVATURES = {0: "affine", 1: "convex", -1: "concave"}
+
+
+class RatioTerms:
+    """Arrays over the terms list every ratio's numerator, and then every denominator.
+
+    Parameters
+    ----------
+    program, x
+        The set, and the map from its points to the user's x.
+    maps, sides
+        Each term as a map on the program: exact where `sides` is 0, the epigraph variable of a
+        convex term where it is 1, and the hypograph variable of a concave term where it is -1.
+    values
+        The true terms at x.
+    name
+        Names a ratio, given its index.
+    intervals
+        Bounds on the true terms, given bounds on x.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        x: Affine,
+        maps: Affine,
+        sides: Array,
+        values: Callable[[Array], Array],
+        name: Callable[[int], str],
+        intervals: Callable[[Array], Array] | None = None,
+    ) -> None:
+        self.x, self.maps, self.sides = _dense_if_small(x), _dense_if_small(maps), sides
+        self.count, self.condition, self._values, self._name = len(maps) // 2, "", values, name
+        self.signs = np.ones(len(maps))  # by which each term has been multiplied
+        self.zeros: dict[int, Array] = {}  # a point at which each denominator vanishes, if found
+        self.integer, program = program.integer, relaxed(program)
+
+        self.bounds = self.maps.enclose(program.ranges)  # a row of lower ones, and of upper ones
+        if intervals is not None:
+            low, high = intervals(self.x.enclose(program.ranges))
+            self.bounds = np.array([np.fmax(low, self.bounds[0]), np.fmin(high, self.bounds[1])])
+        self.bounds += np.array([[-WIDENING], [WIDENING]]) * np.abs(self.bounds)
+        # No row bounds an epigraph variable from above, but its term's bound gives it a range.
+        far = sides * np.where(sides > 0, self.bounds[1], self.bounds[0].clip(-1e300))
+        if (known := (sides != 0) & (far < 1e300)).any():
+            rows = self.maps[known].scaled(sides[known])
+            capped = program.cut(rows.matrix, far[known] - rows.offset)
+            program = replace(program, known=capped.ranges)
+        self._use(program)
+
+    def __call__(self, x: Array) -> Array:
+        """Return the true terms at x, times their signs."""
+        return np.asarray(self.signs * self._values(x))
+
+    def name(self, index: int) -> str:
+        """Name the ratio of a term."""
+        return self._name(index % self.count)
+
+    def curvature(self, index: int) -> str:
+        """Describe a term as it was written."""
+        return _CURVATURES[int(self.sides[index] * self.signs[index])]
+
+    def flip(self, signs: Array) -> None:
+        """Multiply the terms by these signs."""
+        self.signs, self.sides = self.signs * signs, self.sides * signs
+        self.maps, self.bounds = self.maps.scaled(signs), np.sort(self.bounds * signs, axis=0)
+
+    def make_denominators_positive(self, used: Mask) -> None:
+        """Negate both terms of ratios as needed, and prove a floor under the used denominators."""
+        low, high = self.bounds[:, self.count :]
+        negative = high <= 0
+        if ((low < 0) & (high > 0)).any():
+            negative |= (low < 0) & (self._at_centre()[self.count :] < 0)
+        self.flip(np.tile(np.where(negative, -1.0, 1.0), 2))
+        affordable = max(MAX_FLOOR_WORK // max(len(self.engine.program.entries[0]), 1), 1)
+        for index in (self.count + np.flatnonzero(used)).tolist():
+            clock.check_limits()
+            if self.integer is not None and not self.bounds[0, index] > 0 and not self.sides[index]:
+                self._leave_out_zeros(index, self.integer)
+            floor = self.bounds[0, index]
+            affordable -= floor == 0
+            settled = floor > 0 or (floor == 0 and affordable < 0)
+            if not settled and not self.is_nonnegative(index):
+                raise DenominatorError(
+                    f"The denominator of {self.name(index)} changes sign on the feasible set. "
+                    "Shrink the set so that it keeps one sign."
+                )
+            if self.bounds[1, index] <= 0:
+                raise DenominatorError(f"The denominator of {self.name(index)} is always zero.")
+
+    def is_nonnegative(self, index: int) -> bool:
+        """Find a term's least value, and raise its lower bound to what that proves."""
+        if self.sides[index] < 0:
+            return bool(self.bounds[0, index] >= 0 or self._is_never_seen_negative(index))
+        row = self.maps[index]
+        try:
+            answer = self._solver.maximize(-row.direction(np.ones(1)))
+        except UnboundedSetError:
+            return False
+        floor, least = row.offset[0] - answer.bound, row(answer.point)[0]
+        size = row.absolute()(np.abs(answer.point))[0]
+        if self._solver is self.engine:  # an interior point never quite reaches a zero
+            size += abs(self._at_centre()[index])
+        self.bounds[0, index] = max(self.bounds[0, index], floor)
+        if least < -ZERO * size and self.bounds[0, index] < 0:
+            return False
+        if least <= (ZERO if self._solver is self.engine else WIDENING) * size:
+            self.zeros[index] = answer.point
+        self.bounds[0, index] = max(self.bounds[0, index], 0.0)
+        return True
+
+    def _at_centre(self) -> Array:
+        return self(self.x(self.engine.centre()))
+
+    def _use(self, program: Program) -> None:
+        self.engine = ConicEngine(program)
+        self._solver: Engine = self.engine if program.cones.size else engine_for(program)
+
+    def _leave_out_zeros(self, index: int, integer: Mask) -> None:
+        """Keep a denominator in integers to its positive values, if it has no negative one."""
+        row, program = self.maps[index], self.engine.program
+        if self.is_nonnegative(index) and index not in self.zeros:
+            return
+        floor, condition = least_positive(program, integer, row)
+        if floor is not None:
+            self._use(program.cut(-row.matrix, row.offset - floor))
+            self.bounds[0, index], self.condition = floor, condition or self.condition
+            self.zeros.pop(index, None)
+
+    def _is_never_seen_negative(self, index: int) -> bool:
+        """A concave function is least at an extreme point, but no convex program finds which."""
+        rng, usual = np.random.default_rng(0), abs(self._at_centre()[index])
+        for _ in range(PROBES // 2):
+            costs = self.x.direction(rng.standard_normal(len(self.x)))
+            for z in (self.engine.once(sign * costs, 1e-9).x for sign in (1, -1)):
+                if z is not None and self(self.x(z))[index] < -1e-6 * usual:
+                    return False
+        self.condition = f"where the denominator of {self.name(index)} is positive"
+        self.bounds[0, index] = 0.0
+        return True
+
+
+def _dense_if_small(maps: Affine) -> Affine:
+    small = np.prod(maps.matrix.shape) <= SMALL_MATRIX
+    return replace(maps, matrix=dense(maps.matrix)) if small else maps

@@ -1,0 +1,136 @@
+"""The best of an oracle's own answers, beside the bound on their convex hull."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fracopt.core import clock
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, dense
+from fracopt.core.errors import DenominatorError, LimitReached, WorkLimitReached
+from fracopt.core.objective import Composite
+from fracopt.core.ratios import Ratios
+from fracopt.core.result import Status
+from fracopt.core.tolerances import FEASIBILITY
+from fracopt.solvers.oracle.search import OracleSearch
+from fracopt.solvers.oracle.steps import finite_slopes
+from fracopt.solvers.search import Candidate
+from fracopt.solvers.stops import (
+    NOTHING_FEASIBLE,
+    StopReason,
+)
+
+#: Questions per start, each about a random tilt of the gradient at a good point.
+TRIES = 10
+#: The spreads of the tilts, in turn, as shares of each slope.
+TILTS = (0.0, 0.03, 0.1, 0.3, 1.0)
+
+BEST_SEEN = StopReason(
+    Status.FEASIBLE,
+    "The best of the oracle's answers that were seen. Any bound is that of their convex hull, "
+    "which no single answer need reach.",
+)
+
+
+def among_answers(
+    method: Callable[[OracleSearch], StopReason],
+) -> Callable[[OracleSearch], StopReason]:
+    """Return a method that runs on the hull, and then keeps to single answers near its optimum."""
+
+    def run(search: OracleSearch) -> StopReason:
+        try:
+            reason, mixed = _on_hull(method, search)
+            if mixed is not None:
+                _ask_around(search, mixed.x)
+        finally:
+            if _defined(search):
+                index, feasible = _best(search)
+                keep = search.offer if feasible else search.offer_infeasible
+                keep(search.candidate(search.pool.atom(index)))
+        if reason.status is Status.INFEASIBLE:
+            return reason
+        if search.best is None:
+            return NOTHING_FEASIBLE
+        return reason if reason.status is Status.LIMIT_REACHED else BEST_SEEN
+
+    return run
+
+
+def _on_hull(
+    method: Callable[[OracleSearch], StopReason], search: OracleSearch
+) -> tuple[StopReason, Candidate | None]:
+    """Return the hull's best point, and pass its bound on.
+
+    If an answer makes 0/0, the hull has no bound, but the other answers still count.
+    """
+    pool = search.pool
+    hull = OracleSearch(search.relaxation(), search.problem, start=search.start)
+    pool.maximize(np.zeros(math.prod(pool.shape)))  # x0 alone would leave no answer to return
+    try:
+        reason = method(hull)
+    except (LimitReached, WorkLimitReached, KeyboardInterrupt):
+        search.update_bound(hull.bound)
+        raise
+    except DenominatorError:
+        pool.checks.clear()
+        for denominators in _denominators(search):
+            rows = dense(denominators.matrix)
+            pool.maximize_each(np.vstack([rows, -rows, rows.sum(axis=0), -rows.sum(axis=0)]))
+            values = denominators(pool.points)
+            if ((values < 0).any(axis=0) & (values > 0).any(axis=0)).any():
+                raise
+        if not _defined(search):
+            raise
+        return BEST_SEEN, search.candidate(pool.atom(_best(search)[0]))
+    search.update_bound(hull.bound)
+    return reason, hull.best or (None if reason.status is Status.INFEASIBLE else hull.closest)
+
+
+def _denominators(search: OracleSearch) -> list[Affine]:
+    functions = [search.objective, *(c.quantity for c in search.problem.conditions)]
+    return [f.denominators for f in functions if isinstance(f, Ratios)]
+
+
+def _defined(search: OracleSearch) -> list[int]:
+    """Return the answers at which no denominator is zero."""
+    answers = np.array(list(search.pool.answered), dtype=int)
+    for denominators in _denominators(search):
+        answers = answers[denominators(search.pool.points[answers]).all(axis=1)]
+    return list(answers.tolist())
+
+
+def _ask_around(search: OracleSearch, mixed: Array) -> None:
+    """Answers near the hull's optimum are best for directions near its gradient."""
+    pool, rng, f = search.pool, search.rng, search.objective
+    quantities = [each.quantity.scaled(each.sign) for each in search.problem.conditions]
+    for number in range(TRIES * search.options.max_starts):
+        index, feasible = _best(search)
+        if feasible and search.bound - f.values(pool.points[index]) <= search.allowed_gap:
+            return
+        clock.check_limits()
+        x, tilt = (mixed, pool.points[index])[number % 2], TILTS[number // 2 % len(TILTS)]
+        direction = _tilted(f, x, tilt, rng)
+        for g in quantities:
+            pull = _tilted(g, x, 0.0, rng)
+            direction += (
+                rng.exponential() * pull * np.linalg.norm(direction) / (np.linalg.norm(pull) or 1)
+            )
+        pool.maximize(direction * np.exp(tilt * rng.standard_normal(len(x))))
+
+
+def _tilted(f: Composite, x: Array, tilt: float, rng: np.random.Generator) -> Array:
+    slopes, _ = finite_slopes(f, f.terms(x))
+    return f.terms.direction(slopes * np.exp(tilt / 3 * rng.standard_normal(len(slopes))))
+
+
+def _best(search: OracleSearch) -> tuple[int, bool]:
+    """Return the best answer that meets the constraints, or else the one that comes nearest."""
+    answers = _defined(search)
+    points, misses = search.pool.points[answers], np.zeros(len(answers))
+    for each in search.problem.conditions:
+        values = each.quantity.values(points)
+        size = np.maximum(abs(each.level), np.abs(values).max()) or 1.0
+        misses = np.maximum(misses, each.sign * (each.level - values) / size - FEASIBILITY)
+    best = np.lexsort([-search.objective.values(points), misses])[0]
+    return answers[best], bool(misses[best] <= 0)
