@@ -77,7 +77,7 @@ def test_two_links_are_best_switched_fully_on_or_off(decibels):
     for corner in ([0, 1], [1, 0], [1, 1]):
         problem.variables()[0].value = np.array(corner, float)
         corners.append(problem.objective.value)
-    proof = fo.solve(problem, certify=True)
+    proof = fo.solve(problem, certify=True, tol=1e-6)
     assert proof.status is fo.Status.OPTIMAL
     assert max(corners) <= proof.bound <= max(corners) + 1e-6
     assert fo.solve(problem).value == pytest.approx(max(corners), abs=1e-5)

@@ -103,7 +103,7 @@ def _check_guards(search: ConicSearch) -> None:
     if index is not None:
         raise DenominatorError(
             f"{_limit(search)} is not attained, but only approached as "
-            f"{problem.vanishing_name(index)} approaches zero. Keep it away from zero by a constraint."
+            f"{problem.vanishing_name(index)} approaches zero. Keep it away from zero."
         )
 
 
