@@ -12,6 +12,7 @@ from fracopt.core.arrays import Array, Mask
 from fracopt.core.checks import check_choice, check_positive
 from fracopt.core.objective import Objective
 from fracopt.metrics.affine import check_cell_classes
+from fracopt.metrics.tables import checked_order
 
 # The symbolic matrix and its terms are used as a user would use them, without type information.
 Symbolic = Any
@@ -23,11 +24,31 @@ def accuracy(c: Symbolic) -> Symbolic:
 
 
 def balanced_accuracy(c: Symbolic) -> Symbolic:
-    return c.recall[c.present].mean()
+    if not c._truth.multilabel:
+        return c.recall[c.present].mean()
+    # Each label's own is the mean recall of its positives and negatives, of those that occur.
+    negatives = 1 - c.support
+    sides = 1.0 * c.present + (negatives > 0)
+    return ((c.recall + c.tn / negatives) / sides).mean()
+
+
+def _recalls(c: Symbolic) -> Symbolic:
+    """Return the recall of each class that occurs."""
+    if c._truth.multilabel:
+        raise ValueError(
+            "This metric combines the recalls of all classes, so it needs one label per row. Over "
+            "the positives alone, predicting every label would be perfect. For multilabel data "
+            "use 'balanced_accuracy', or a function of each label's two recalls, such as "
+            "lambda c: np.sqrt(c.recall * c.tn / (1 - c.support)).mean()."
+        )
+    return c.recall[c.present]
 
 
 def cost(c: Symbolic, costs: ArrayLike) -> Symbolic:
-    return c.inner(costs)
+    actions = c._truth.actions
+    return c.inner(
+        checked_order("costs", costs, c.labels, c.labels if actions is None else actions)
+    )
 
 
 def predicted_share(c: Symbolic) -> Symbolic:
@@ -44,7 +65,7 @@ def cohen_kappa(c: Symbolic, weights: str | None = None) -> Symbolic:
         check_cell_classes(len(c.labels))
         if c._whole() is not c:
             raise ValueError("Weighted kappa cannot be used with actions, which have no rank.")
-        ranks = c.ranks
+        ranks = c.ranks if len(c.labels) > 2 else np.arange(len(c.labels))  # either order will do
         distance = np.abs(ranks[:, None] - ranks) ** (1 if weights == "linear" else 2)
         observed, chance = c.inner(distance), (c.support @ distance) @ c.predicted
     return (chance - observed) / chance
@@ -56,19 +77,19 @@ def _rest(support: Array) -> Array:
 
 
 def g_mean(c: Symbolic) -> Symbolic:
-    return c.recall[c.present].geometric_mean()
+    return _recalls(c).geometric_mean()
 
 
 def h_mean(c: Symbolic) -> Symbolic:
-    return c.recall[c.present].harmonic_mean()
+    return _recalls(c).harmonic_mean()
 
 
 def q_mean(c: Symbolic) -> Symbolic:
-    return 1 - (1 - c.recall[c.present]).quadratic_mean()
+    return 1 - (1 - _recalls(c)).quadratic_mean()
 
 
 def min_recall(c: Symbolic) -> Symbolic:
-    return c.recall[c.present].min()
+    return _recalls(c).min()
 
 
 def min_fbeta(c: Symbolic, beta: float) -> Symbolic:

@@ -1,23 +1,24 @@
-"""Many labels a row, as matrices of zeros and ones."""
+"""Multilabel data, as matrices of zeros and ones."""
 
 from typing import Any
 
 import numpy as np
 
 from fracopt.core.arrays import Matrix, is_sparse
+from fracopt.metrics.tables import values_of
 
 
 def is_indicator(labels: Any) -> bool:
     """Tell a matrix of rows by labels from one label per row."""
-    shape = np.shape(labels)
+    shape = np.shape(values_of("y", labels))
     return len(shape) == 2 and (shape[1] > 1 or is_sparse(labels))
 
 
-def indicator_matrix(name: str, labels: Any) -> Matrix:
+def indicator_matrix(name: str, labels: Any, first_row: int = 0) -> Matrix:
     """Return a checked copy as a boolean CSR array, with sorted indices and no stored zeros."""
     from scipy import sparse
 
-    array = labels if is_sparse(labels) else np.asarray(labels)
+    array = labels if is_sparse(labels) else np.asarray(values_of(name, labels))
     if array.ndim != 2 or array.dtype.kind not in "biufO":
         raise ValueError(
             f"{name} must be a matrix of rows by labels that holds 0 and 1, but has shape "
@@ -35,6 +36,6 @@ def indicator_matrix(name: str, labels: Any) -> Matrix:
     matrix.eliminate_zeros()
     if (matrix.data != 1).any():
         first = int((matrix.data != 1).argmax())
-        row = np.searchsorted(matrix.indptr, first, side="right") - 1
+        row = first_row + np.searchsorted(matrix.indptr, first, side="right") - 1
         raise ValueError(f"{name} must hold 0 and 1, but has {matrix.data[first]} at row {row}.")
     return matrix.astype(bool)

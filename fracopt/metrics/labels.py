@@ -1,12 +1,16 @@
 """Class labels and sample weights: reading them, and turning labels into column indices."""
 
+import datetime
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fracopt.core.arrays import Array
+from fracopt.metrics.tables import brief as brief
+from fracopt.metrics.tables import scale_of, values_of
 
 Labels: TypeAlias = NDArray[Any]
 Codes: TypeAlias = NDArray[np.int32]
@@ -15,9 +19,20 @@ Codes: TypeAlias = NDArray[np.int32]
 TABLE_SIZE = 2**16
 
 
+@dataclass(frozen=True, eq=False)
+class KnownOrder:
+    """A tuner's `classes`, from a caller that knows which column is which.
+
+    The tuner does not question that order. Nor does it rank the classes by it: `scale` does.
+    """
+
+    classes: Labels
+    scale: list[Any] | None = None
+
+
 def label_array(name: str, labels: Any) -> Labels:
     """Return `labels` as a 1-D array, without turning a list's numbers into strings."""
-    array = np.asarray(labels)
+    array = np.asarray(values_of(name, labels))
     listed = isinstance(labels, list | tuple) and array.ndim == 1
     if listed and array.dtype.kind == "U" and not all(isinstance(item, str) for item in labels):
         array = np.array(labels, dtype=object)
@@ -26,14 +41,16 @@ def label_array(name: str, labels: Any) -> Labels:
     if array.ndim != 1:
         raise ValueError(
             f"{name} must hold one label per row, but has shape {array.shape}. "
-            "Convert one-hot rows with argmax(axis=1). For many labels a row, use tune_multilabel."
+            "Convert one-hot rows with argmax(axis=1). For multilabel data, use tune_multilabel."
         )
     return array
 
 
 def class_array(name: str, classes: Any) -> Labels:
     """Return a copy of a list of classes, checked to be distinct."""
-    array = label_array(name, classes).copy()
+    array = label_array(
+        name, classes.classes if isinstance(classes, KnownOrder) else classes
+    ).copy()
     if len(distinct(name, array)) != len(array):
         raise ValueError(f"{name} names a class twice: {brief(array)}.")
     return array
@@ -73,11 +90,31 @@ def in_order(name: str, labels: Iterable[Any]) -> list[Any]:
         ) from None
 
 
-def scale_of(labels: Any) -> list[Any] | None:
-    """Return the grades of an ordered categorical, lowest first; None for any other labels."""
-    dtype: Any = getattr(labels, "dtype", None)
-    ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
-    return np.asarray(dtype.categories).tolist() if ordered else None
+def default_positive(labels: Sequence[Any]) -> int:
+    """Return the class that a one-class metric is about if none is named, or ask for it."""
+    if set(labels) <= {0, 1} or set(labels) <= {-1, 1}:
+        return 1
+    raise ValueError(
+        f"This metric is about one class, and the labels {brief(labels)} do not tell which is the "
+        "positive one. Name it with pos_label=, as in Metric('f1', pos_label=...), or with label= "
+        "in a constraint."
+    )
+
+
+def refuse_words(labels: Sequence[Any]) -> None:
+    """Raise for labels whose sorted order would only be the alphabet's."""
+    if any(isinstance(label, str | bytes) for label in labels):
+        raise ValueError(
+            f"The order of the classes {brief(labels)} is not known. List them from lowest to "
+            "highest, with classes= in tuning or labels= in score, or use an ordered categorical."
+        )
+
+
+def stated_ranks(y: Any, classes: Any, labels: Sequence[Any]) -> Array | None:
+    """Return each label's rank, if the type of `y` or a tuner's `classes` states an order."""
+    if isinstance(classes, KnownOrder):
+        return ranks_on(classes.scale, labels)
+    return ranks_on(scale_of(y), labels, classes is not None)
 
 
 def ranks_on(scale: list[Any] | None, classes: Sequence[Any], listed: bool = False) -> Array | None:
@@ -90,15 +127,17 @@ def ranks_on(scale: list[Any] | None, classes: Sequence[Any], listed: bool = Fal
 
 def encode(labels: Labels, classes: Sequence[Any]) -> Codes:
     """Return each label's position in `classes`, or -1 if it is not there."""
-    position = {label: index for index, label in enumerate(classes)}
+    position = {_comparable(label): index for index, label in enumerate(classes)}
     if labels.dtype == object:
-        return np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int32)
+        items = labels.tolist()
+        places = {label: position.get(_comparable(label), -1) for label in set(items)}
+        return np.array([places[label] for label in items], dtype=np.int32)
     if _fits_table(labels):
         values, inverse = np.arange(int(labels.max()) + 1), labels
     else:
         values, inverse = np.unique(labels, return_inverse=True)
-    table = np.array([position.get(value, -1) for value in values.tolist()], dtype=np.int32)
-    return table.take(inverse)
+    table = [position.get(_comparable(value), -1) for value in values.tolist()]
+    return np.array(table, dtype=np.int32).take(inverse)
 
 
 def known_codes(classes: Sequence[Any], first_row: int, labels: Labels) -> Codes:
@@ -115,8 +154,9 @@ def known_codes(classes: Sequence[Any], first_row: int, labels: Labels) -> Codes
 
 def checked_weights(sample_weight: Any, first_row: int = 0) -> Array:
     """Return sample weights in float64, so that a large one cannot swallow a small one."""
+    values = values_of("sample_weight", sample_weight)
     try:
-        weights = np.ascontiguousarray(sample_weight, dtype=np.float64)
+        weights = np.ascontiguousarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers: {error}") from None
     if weights.ndim != 1:
@@ -143,11 +183,19 @@ def check_same_length(**lengths: int | None) -> None:
         raise ValueError(f"There are no rows in {' and '.join(given)}.")
 
 
-def brief(labels: Any, most: int = 10) -> str:
-    """List labels in a message, cutting a long list short."""
-    items = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(map(repr, items[:most])) + rest
+def _comparable(label: Any) -> Any:
+    """Return a time as nanoseconds, which is what `tolist` makes of it in that unit alone."""
+    if isinstance(label, tuple):
+        return tuple(map(_comparable, label))
+    if isinstance(label, datetime.datetime):
+        label -= datetime.datetime(1970, 1, 1, tzinfo=label.tzinfo and datetime.UTC)
+    elif isinstance(label, datetime.date):
+        label -= datetime.date(1970, 1, 1)
+    if isinstance(label, datetime.timedelta):
+        return 1000 * (label // datetime.timedelta(microseconds=1)) + getattr(
+            label, "nanoseconds", 0
+        )
+    return label
 
 
 def _fits_table(labels: Labels) -> bool:

@@ -20,6 +20,7 @@ from fracopt.metrics.space import Cells
 from fracopt.metrics.symbolic.confusion import Confusion, UnknownClassError
 from fracopt.metrics.symbolic.expression import Expression
 from fracopt.metrics.symbolic.extrema import call_formula
+from fracopt.metrics.tables import checked_order, column_names, values_of
 from fracopt.metrics.tally import Tally, finite_total
 from fracopt.metrics.truth import Truth
 
@@ -44,7 +45,8 @@ class Metric:
         metric in the catalogue. Matrices have the truth in rows and the prediction in columns,
         and the confusion matrix sums to 1.
     pos_label
-        The class that a one-class metric such as ``"f1"`` is about.
+        The class that a one-class metric such as ``"f1"`` is about. It is needed unless the
+        labels are 0 and 1, -1 and 1, or booleans.
     greater_is_better
         False for a loss. The default is True, except for ``"cost"``.
     name
@@ -134,7 +136,8 @@ class Metric:
 
     def score_confusion(self, confusion: ArrayLike, *, labels: ArrayLike | None = None) -> float:
         """Score a confusion matrix of counts or shares, with the truth in rows."""
-        matrix = finite_array("confusion", confusion)
+        order = (column_names(confusion) or []) if labels is None else np.asarray(labels).tolist()
+        matrix = finite_array("confusion", checked_order("confusion", confusion, order, order))
         if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
             raise ValueError(f"confusion must be a square matrix, but has shape {matrix.shape}.")
         matrix = _shares("confusion", matrix)
@@ -325,7 +328,7 @@ def _shares(name: str, counts: Array) -> Array:
 
 
 def _truth(supports: ArrayLike, labels: ArrayLike | None) -> Truth:
-    counts = finite_array("supports", supports)
+    counts = finite_array("supports", values_of("supports", supports))
     if counts.ndim != 1:
         raise ValueError("supports must list each class's count or share, such as [90, 9, 1].")
     classes = list(range(len(counts))) if labels is None else class_array("labels", labels).tolist()

@@ -1,6 +1,10 @@
 """scikit-learn's scorers and their names, as metrics of the catalogue."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 #: What depends only on the order or the values of the probabilities, whatever rule follows them.
 _OF_PROBABILITIES = ("auc", "average_precision", "log_loss", "brier", "top_k_accuracy", "ndcg")
@@ -33,8 +37,8 @@ def from_sklearn(definition: Any) -> tuple[Any, dict[str, Any]] | None:
     if hasattr(owner := getattr(function, "__self__", None), "score_confusion"):
         return owner, {}  # from `Metric.scorer`
     name = getattr(function, "__name__", "this scorer").removesuffix("_score")
-    options = dict(getattr(definition, "_kwargs", {}))
-    if options.get("zero_division") in (0, "warn"):
+    options = _without_defaults(function, getattr(definition, "_kwargs", {}))
+    if options.get("zero_division") == 0:
         del options["zero_division"]
     if getattr(definition, "_sign", 1) < 0:
         options["greater_is_better"] = False
@@ -56,3 +60,13 @@ def from_sklearn(definition: Any) -> tuple[Any, dict[str, Any]] | None:
         "tuned. Write it as a function of the confusion matrix, such as "
         "lambda c: (c.tp / (c.tp + c.fp + c.fn)).mean(), or choose from Metric.names()."
     )
+
+
+def _without_defaults(function: Callable[..., float], options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keywords that only spell out the function's defaults."""
+    defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
+    return {
+        name: value
+        for name, value in options.items()
+        if name not in defaults or np.ndim(value) or value != defaults[name]
+    }

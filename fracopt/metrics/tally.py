@@ -18,9 +18,9 @@ from fracopt.metrics.labels import (
     in_order,
     label_array,
     ranks_on,
-    scale_of,
 )
 from fracopt.metrics.space import Space
+from fracopt.metrics.tables import by_name, column_names, scale_of
 from fracopt.metrics.truth import Truth
 
 
@@ -59,6 +59,10 @@ class Tally:
         if is_indicator(y_true) and is_indicator(y_pred):
             return Tally._of_indicators(y_true, y_pred, labels, sample_weight)
         actual, predicted = label_array("y_true", y_true), label_array("y_pred", y_pred)
+        if actual.dtype.kind == predicted.dtype.kind and actual.dtype.kind in "mM":
+            unit = np.result_type(actual, predicted)
+            actual, predicted = actual.astype(unit), predicted.astype(unit)
+            labels = None if labels is None else np.array(labels, dtype=unit)
         weights = row_weights(sample_weight, y_true=len(actual), y_pred=len(predicted))
         actions = None if actions is None else class_array("actions", actions).tolist()
         found = distinct("y_true", actual) | distinct("y_pred", predicted).difference(actions or ())
@@ -81,6 +85,8 @@ class Tally:
 
     @staticmethod
     def _of_indicators(y_true: Any, y_pred: Any, labels: Any, sample_weight: Any) -> Tally:
+        if names := column_names(y_true):
+            y_pred = by_name("y_pred", y_pred, names)
         actual, predicted = indicator_matrix("y_true", y_true), indicator_matrix("y_pred", y_pred)
         if actual.shape != predicted.shape:
             raise ValueError(f"y_true has shape {actual.shape}, but y_pred has {predicted.shape}.")

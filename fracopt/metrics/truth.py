@@ -1,10 +1,14 @@
 """What is known before any prediction is made, and so is constant in a metric."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from fracopt.core.arrays import Array
+from fracopt.metrics.labels import brief, in_order, ranks_on, refuse_words
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,22 @@ class Truth:
     def columns(self) -> list[Any]:
         """The classes, then the actions that are no class. Those act as classes with no rows."""
         return [*self.labels, *(a for a in self.actions or () if a not in self.labels)]
+
+    def ordered_ranks(self) -> Array:
+        """Return each class's place on the stated scale, or else among the sorted classes."""
+        if self.ranks is not None:
+            return self.ranks
+        refuse_words(self.labels)
+        grades = in_order("y", self.labels)
+        numeric = all(isinstance(grade, int | float) for grade in grades)
+        if numeric and not np.allclose(steps := np.diff(np.array(grades, float)), steps[:1]):
+            warnings.warn(
+                f"The grades {brief(grades)} are unevenly spaced, but count as equal steps. "
+                "If some grade does not occur, list the whole scale: with labels= in score, "
+                "classes= in tuning, or an ordered categorical.",
+                stacklevel=3,
+            )
+        return np.asarray(ranks_on(grades, self.labels))
 
     def each_group(self) -> list["Truth | None"]:
         """Return the truth within each group; None for one with no rows."""

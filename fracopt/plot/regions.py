@@ -9,12 +9,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 from numpy.typing import ArrayLike
 
-from fracopt.classification.data.probabilities import by_labels, check_block
+from fracopt.classification.data.probabilities import check_block
 from fracopt.classification.rules.decision import Decision, RandomizedClassifier
 from fracopt.classification.rules.rule import Rule
 from fracopt.core.arrays import Array
 from fracopt.core.checks import float_array
 from fracopt.metrics.labels import brief, check_same_length, class_array, encode, label_array
+from fracopt.metrics.tables import by_name
 from fracopt.plot import style, triangle
 
 CLASSES = ((style.VERMILION, "o"), (style.GREEN, "^"), (style.BLUE, "s"))
@@ -116,7 +117,7 @@ def _decisions(rule: Any, classes: ArrayLike | None) -> tuple[tuple[Decision, ..
 
 
 def _rows(proba: Any, labels: list[Any]) -> Array:
-    rows = float_array("proba", by_labels(proba, labels))
+    rows = float_array("proba", by_name("proba", proba, labels))
     if rows.ndim != 2 or rows.shape[1] != 3 or not len(rows):
         raise ValueError(f"proba must have shape (N, 3), but has shape {rows.shape}.")
     check_block(0, rows, is_score=False)

@@ -122,8 +122,12 @@ def test_the_order_comes_from_classes_or_a_categorical_and_a_wrong_one_warns():
     graded = pd.Categorical(names[codes], names, ordered=True)
     assert np.array_equal(fo.tune_cuts(graded, score, KAPPA).cuts, expected)
     assert np.array_equal(fo.tune_cuts(names[codes], score, KAPPA, names).cuts, expected)
-    with pytest.warns(UserWarning, match="classes="):
+    with pytest.raises(ValueError, match=r"order of the classes .* is not known.*classes="):
         fo.tune_cuts(names[codes], score, KAPPA)
+    with pytest.raises(ValueError, match="score falls as the classes rise"):
+        fo.tune_cuts(codes, -score, KAPPA)
+    with pytest.warns(UserWarning, match="classes="):
+        fo.tune_cuts(names[codes], score, KAPPA, classes=names[[0, 2, 1, 3, 4]])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What `tune` accepts, what it refuses, and what its answer must not depend on."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,17 +115,25 @@ def test_a_given_column_order_is_never_sorted():
     assert fo.tune(["z", "a"], proba, classes=["z", "a"]).predict(proba).tolist() == ["z", "a"]
 
 
-def test_columns_in_the_wrong_order_are_warned_of():
-    with pytest.warns(UserWarning, match=r"worse than guessing.*'a', 'b', 'm', 'z'.*classes="):
-        fo.tune(np.array(["z", "a", "m", "b"])[Y], PROBA)
-    with pytest.warns(UserWarning, match="single score as that of the second"):
-        fo.tune(np.where(Y == 1, "fraud", "ok"), PROBA[:, 1])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[1:], ids=str)
+def test_columns_in_any_wrong_order_are_refused_with_the_right_one(order):
+    y, proba = sample(6000)
+    with pytest.raises(ValueError, match=r"worse than guessing.*classes=") as error:
+        fo.tune(y, proba[:, order])
+    assert f"fit the order {str(order)[1:-1]}." in str(error.value)
+
+
+@pytest.mark.parametrize("shrunk", [1, 1e-3])
+def test_a_single_column_of_the_first_class_is_refused_even_if_argmax_never_varies(shrunk):
+    with pytest.raises(ValueError, match="single column as the second"):
+        fo.tune(np.where(Y == 1, "fraud", "ok"), shrunk * PROBA[:, 1])
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(5))
-def test_a_merely_useless_model_is_not(seed):
-    rule = fo.tune(np.random.default_rng(seed).permutation(Y), PROBA)
+def test_a_merely_useless_model_is_not_refused(seed):
+    weights = np.full(len(Y), 100**seed)
+    rule = fo.tune(np.random.default_rng(seed).permutation(Y), PROBA, sample_weight=weights)
     assert rule.score_before < 0.3
 
 

@@ -151,7 +151,8 @@ def test_version_2_files_predict_as_they_did_also_when_saved_again(kind, path):
         predicted = rule.predict(case["input"], random_state=0, sensitive_features=groups)
         assert predicted.tolist() == case["predicted"]
         assert rule.report() == old.report()
-        held_out = rule.assess(predicted, case["input"], sensitive_features=groups)
+        truth = predicted if "labels" in kind else np.resize(rule.classes, len(predicted))
+        held_out = rule.assess(truth, case["input"], sensitive_features=groups)
         assert held_out.metric == old.metric
 
 
@@ -243,7 +244,7 @@ TEXT = SAVED.read_text()
         pytest.param("[" * 100_000, "no JSON", id="nested"),
         pytest.param("[1]", "not a saved rule", id="list"),
         pytest.param('{"version": 1}', "not a saved rule", id="other JSON"),
-        pytest.param(TEXT.replace('n": 1,', 'n": 3,'), "version 3, which is newer", id="newer"),
+        pytest.param(TEXT.replace('n": 1,', 'n": 4,'), "version 4, which is newer", id="newer"),
         pytest.param(TEXT.replace('n": 1,', 'n": "1",'), "version is '1'", id="version as text"),
         pytest.param(TEXT.replace("0.4288", "0.4289"), "checksum", id="one digit"),
         pytest.param(TEXT.replace('"ok"', '"OK"'), "checksum", id="renamed"),

@@ -39,7 +39,7 @@ def test_macro_f_of_small_cases(y, p, labels, expected):
     )
 
 
-@pytest.mark.parametrize(("positive", "expected"), [("f", 2 / 3), ("o", 0.8), (None, 0.8)])
+@pytest.mark.parametrize(("positive", "expected"), [("f", 2 / 3), ("o", 0.8)])
 def test_f1_depends_on_the_positive_class(positive, expected):
     score = fo.Metric("f1", pos_label=positive).score(list("fooo"), list("ffoo"))
     assert score == pytest.approx(expected)
@@ -85,7 +85,7 @@ def test_a_sample_without_the_positive_class_scores_zero():
 
 
 def test_a_lone_class_is_not_assumed_to_be_the_positive_one():
-    with pytest.raises(ValueError, match=r"Only the class 'ok' occurs.*pos_label"):
+    with pytest.raises(ValueError, match=r"'ok' do not tell.*pos_label"):
         fo.Metric("f1").score(["ok", "ok"], ["ok", "ok"])
 
 

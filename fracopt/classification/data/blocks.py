@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from itertools import accumulate
@@ -15,8 +15,24 @@ import numpy as np
 BLOCK_CELLS = 2**21
 #: A vector's rows count as this many cells, since sorting or encoding them needs work arrays.
 VECTOR_CELLS = 8
+#: A pass by columns reads the table in at most this many batches, of which one is in memory.
+COLUMN_BATCHES = 16
 
 T = TypeVar("T")
+
+
+class Selection:
+    """Some rows of a memory-mapped array, which are read only when a block is asked for."""
+
+    def __init__(self, array: Any, rows: Any) -> None:
+        self._array, self._rows = array, rows
+        self.shape, self.ndim = (len(rows), *array.shape[1:]), array.ndim
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, span: slice) -> Any:
+        return self._array[self._rows[span]]
 
 
 def is_dask(array: object) -> bool:
@@ -29,7 +45,7 @@ def in_memory(array: Any) -> bool:
     while isinstance(array, np.ndarray) and array.base is not None:
         array = array.base
     array = array.obj if isinstance(array, memoryview) else array
-    return not (is_dask(array) or isinstance(array, mmap.mmap))
+    return not (is_dask(array) or isinstance(array, mmap.mmap | Selection))
 
 
 def fold(function: Callable[..., T], merge: Callable[[T, T], T], *arrays: Any) -> T:
@@ -41,28 +57,53 @@ def fold(function: Callable[..., T], merge: Callable[[T, T], T], *arrays: Any) -
         return _fold_local(function, merge, 0, True, *arrays)
     import dask
 
-    sizes = arrays[0].chunks[0]
-    columns = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
-    task = dask.delayed(partial(_fold_local, function, merge), pure=False)
-    starts = accumulate(sizes, initial=0)
-    chunks = zip(sizes, starts, *columns, strict=False)
+    task, chunks = dask.delayed(partial(_fold_local, function, merge), pure=False), _chunks(arrays)
     results = dask.compute(*(task(start, False, *rest) for size, start, *rest in chunks if size))
     return reduce(merge, results)  # type: ignore[no-any-return]
 
 
-def map_rows(function: Callable[[int, Any], Any], array: Any, dtype: Any, *width: int) -> Any:
-    """Join ``function(first_row, block)`` over all blocks. A Dask array gives a lazy result."""
+def map_rows(
+    function: Callable[..., Any], array: Any, dtype: Any, *width: int, beside: Sequence[Any] = ()
+) -> Any:
+    """Join ``function(first_row, block, *blocks_beside)``. A Dask array gives a lazy result."""
     if not is_dask(array):
-        return _map_local(function, dtype, width, 0, True, array)
+        return _map_local(function, dtype, width, 0, True, array, *beside)
     import dask
     import dask.array as da
 
     task = dask.delayed(partial(_map_local, function, dtype, width), pure=False)
-    sizes = array.chunks[0]
-    chunks = zip(sizes, accumulate(sizes, initial=0), array.to_delayed().ravel(), strict=False)
+    chunks = _chunks([array, *beside])
     return da.concatenate(
-        [da.from_delayed(task(start, False, c), (size, *width), dtype) for size, start, c in chunks]
+        [
+            da.from_delayed(task(start, False, *rest), (size, *width), dtype)
+            for size, start, *rest in chunks
+        ]
     )
+
+
+def map_columns(function: Callable[[int, Any], T], table: Any) -> list[T]:
+    """Return ``function(position, column)`` for each column. Only those leave Dask's workers."""
+    width, results = -(-table.shape[1] // COLUMN_BATCHES), []
+    for first in range(0, table.shape[1], width):
+        batch, visit = table[:, first : first + width], partial(_each_column, function, first)
+        if is_dask(batch):
+            import dask
+
+            results += dask.compute(dask.delayed(visit, pure=False)(batch))[0]
+        else:
+            results += visit(batch)
+    return results
+
+
+def take_rows(chosen: Any, *arrays: Any) -> list[Any]:
+    """Return the rows that a boolean mask marks, lazily unless an array is in memory or None."""
+    if is_dask(chosen):
+        sizes = tuple(
+            chosen.map_blocks(np.sum, keepdims=True, chunks=(1,), dtype=int).compute().tolist()
+        )
+        return [a if a is None else _take_chunks(a, chosen, sizes) for a in arrays]
+    rows = np.flatnonzero(chosen).astype(np.min_scalar_type(len(chosen)))
+    return [a if a is None else a[rows] if in_memory(a) else Selection(a, rows) for a in arrays]
 
 
 def aligned(vector: Any, table: Any) -> Any:
@@ -85,34 +126,50 @@ def thread_count() -> int:
     return max(1, min([cores, *(int(limit) for limit in limits if limit.isdigit())]))
 
 
+def _chunks(arrays: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yield each chunk's size and first row, then that chunk of each aligned Dask array."""
+    sizes = arrays[0].chunks[0]
+    columns = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
+    return zip(sizes, accumulate(sizes, initial=0), *columns, strict=False)
+
+
+def _each_column(function: Callable[[int, Any], T], first: int, batch: Any) -> list[T]:
+    return [function(*each) for each in enumerate(np.ascontiguousarray(batch.T), first)]
+
+
+def _take_chunks(array: Any, chosen: Any, sizes: tuple[int, ...]) -> Any:
+    import dask.array as da
+
+    axes = "ij"[: array.ndim]
+    options = {"adjust_chunks": {"i": sizes}, "dtype": array.dtype, "align_arrays": False}
+    return da.blockwise(partial(np.compress, axis=0), axes, chosen, "i", array, axes, **options)
+
+
 def _fold_local(
     function: Callable[..., T], merge: Callable[[T, T], T], first: int, threads: bool, *arrays: Any
 ) -> T:
-    spans = _spans(arrays[0])
-    if len(spans) == 1:
-        return function(first, *arrays)
-
     def visit(span: slice) -> T:
         return function(first + span.start, *(a if a is None else a[span] for a in arrays))
 
-    return reduce(merge, _each(visit, spans, threads))
+    spans = _spans(arrays[0]) or [slice(0, 0)]
+    return reduce(merge, _each(visit, spans, threads and len(spans) > 1))
 
 
 def _map_local(
-    function: Callable[[int, Any], Any],
+    function: Callable[..., Any],
     dtype: Any,
     width: tuple[int, ...],
     first: int,
     threads: bool,
-    array: Any,
+    *arrays: Any,
 ) -> Any:
-    spans = _spans(array)
+    spans = _spans(arrays[0])
     if len(spans) == 1:
-        return np.asarray(function(first, array), dtype=dtype)
-    joined = np.empty((len(array), *width), dtype=dtype)
+        return np.asarray(function(first, *arrays), dtype=dtype)
+    joined = np.empty((len(arrays[0]), *width), dtype=dtype)
 
     def visit(span: slice) -> None:
-        joined[span] = function(first + span.start, array[span])
+        joined[span] = function(first + span.start, *(array[span] for array in arrays))
 
     for _ in _each(visit, spans, threads):
         pass

@@ -1,16 +1,20 @@
-"""Probabilities of many labels a row, dense or sparse, as their positive entries. NumPy only."""
+"""Multilabel probabilities, dense or sparse, as their positive entries. NumPy only."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fracopt.classification.data.probabilities import Floats, as_numbers, working_dtype
-from fracopt.core.arrays import is_sparse
+from fracopt.classification.data.blocks import fold, in_memory
+from fracopt.classification.data.probabilities import Floats, as_array, working_dtype
+from fracopt.core.arrays import Matrix, is_sparse
+from fracopt.metrics.indicators import indicator_matrix
+from fracopt.metrics.tables import by_name
 
 #: Work arrays are made for about this many entries at a time.
-BLOCK_ENTRIES = 2**20
+BLOCK_ENTRIES = 2**17
 
 
 class LabelTable(NamedTuple):
@@ -38,15 +42,22 @@ class LabelTable(NamedTuple):
         return np.repeat(np.arange(self.shape[0]), np.diff(self.starts))
 
 
-def label_table(proba: Any) -> LabelTable:
-    """Return checked probabilities. A CSR matrix in canonical form is not copied."""
-    matrix = proba if is_sparse(proba) else as_numbers(proba, "proba")
+def label_matrix(proba: Any, labels: Sequence[Any], tuned_on: Sequence[str] | None = None) -> Any:
+    """Return `proba` as a sparse, NumPy or Dask matrix, in the order of the labels by any names."""
+    matrix = (
+        proba if is_sparse(proba) else as_array(by_name("proba", proba, labels, tuned_on), "proba")
+    )
     if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise ValueError(
             f"proba must be a matrix of real numbers, rows by labels, but has shape {matrix.shape} "
             f"and type {matrix.dtype}. From a list of two-column arrays, as MultiOutputClassifier "
             "gives, make one with numpy.column_stack([p[:, 1] for p in proba])."
         )
+    return matrix
+
+
+def label_table(matrix: Any, first_row: int = 0) -> LabelTable:
+    """Return checked probabilities. A CSR matrix in canonical form is not copied."""
     if is_sparse(matrix):
         matrix = matrix.tocsr()
         if not matrix.has_canonical_format:
@@ -57,14 +68,38 @@ def label_table(proba: Any) -> LabelTable:
         rows, n = matrix.shape
         starts, labels = np.arange(rows + 1) * n, np.tile(np.arange(n, dtype=np.int32), rows)
         values = matrix.ravel()
-    values = values[: starts[-1]].astype(working_dtype(values), copy=False)
-    if not (values.min(initial=0.0) >= 0 and values.max(initial=0.0) <= 1):
-        first = int(((values >= 0) & (values <= 1)).argmin())
-        fault = "a NaN" if np.isnan(values[first]) else f"{values[first]:g}"
-        raise ValueError(
-            f"proba has {fault} at row {np.searchsorted(starts, first, 'right') - 1}, column "
-            f"{labels[first]}, but a probability is from 0 to 1. Convert logits with "
-            "scipy.special.expit."
-        )
+
+    def cell(entry: int) -> tuple[int, int]:
+        return first_row + int(np.searchsorted(starts, entry, "right")) - 1, labels[entry]
+
+    values = checked_chances(values[: starts[-1]], cell)
     labels = labels[: starts[-1]].astype(np.int32, copy=False)
     return LabelTable(starts.astype(np.int64, copy=False), labels, values, matrix.shape)
+
+
+def checked_chances(values: Any, cell: Callable[[int], tuple[int, int]]) -> Floats:
+    """Return probabilities as floats. `cell` gives an entry's row and column, for an error."""
+    chances: Floats = values.astype(working_dtype(values), copy=False)
+    if not (chances.min(initial=0.0) >= 0 and chances.max(initial=0.0) <= 1):
+        first = int(((chances >= 0) & (chances <= 1)).argmin())
+        fault, (row, column) = (
+            "a NaN" if np.isnan(chances[first]) else f"{chances[first]:g}",
+            cell(first),
+        )
+        raise ValueError(
+            f"proba has {fault} at row {row}, column {column}, but a probability is from 0 to 1. "
+            "Convert logits with scipy.special.expit."
+        )
+    return chances
+
+
+def indicator_table(name: str, truth: Any, labels: Sequence[Any]) -> Matrix:
+    """Return the true labels as a sparse matrix, in the order of `labels` by any names."""
+    from scipy import sparse
+
+    values = by_name(name, truth, labels)
+    if in_memory(values):
+        return indicator_matrix(name, values)
+    table = as_array(values, name)
+    parts = fold(lambda first, rows: [indicator_matrix(name, rows, first)], operator.add, table)
+    return sparse.vstack(parts, format="csr")

@@ -1,5 +1,6 @@
 """Read a table of class probabilities, and explain what is wrong with a bad one. NumPy only."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -7,13 +8,14 @@ from numpy.typing import NDArray
 
 from fracopt.classification.data.blocks import is_dask
 from fracopt.core.arrays import Array, is_sparse
-from fracopt.metrics.labels import encode
+from fracopt.metrics.tables import by_name, places_of, values_of, vector_name
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 
 
 def as_numbers(values: Any, name: str) -> Any:
     """Return any array or table as a NumPy array, without copying one that is one already."""
+    values = values_of(name, values)
     try:
         array = np.asarray(values)
         # pandas' nullable columns arrive as objects.
@@ -22,21 +24,23 @@ def as_numbers(values: Any, name: str) -> Any:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
+def as_array(values: Any, name: str) -> Any:
+    """Return what `as_numbers` does, but leave a Dask array lazy, with whole rows in each chunk."""
+    if not is_dask(values := values_of(name, values)):
+        return as_numbers(values, name)
+    if np.isnan(values.shape).any():
+        raise ValueError(f"{name} has chunks of unknown size. Call compute_chunk_sizes() first.")
+    return values.rechunk({1: -1}) if values.ndim == 2 else values
+
+
 def as_table(proba: Any, name: str = "proba") -> Any:
     """Return `proba` as a NumPy or Dask array of one or two dimensions, without copying it."""
     if is_sparse(proba):
         raise TypeError(
-            f"{name} must be dense. Convert it with .toarray(), or use tune_multilabel for many "
-            "labels a row."
+            f"{name} must be dense. Convert it with .toarray(), or use tune_multilabel for "
+            "multilabel data."
         )
-    if is_dask(proba):
-        if np.isnan(proba.shape).any():
-            raise ValueError(
-                f"{name} has chunks of unknown size. Call compute_chunk_sizes() first."
-            )
-        table = proba.rechunk({1: -1}) if proba.ndim == 2 else proba
-    else:
-        table = as_numbers(proba, name)
+    table = as_array(proba, name)
     if table.dtype.kind not in "biuf":
         raise ValueError(
             f"{name} must hold real numbers, not {table.dtype}. Are y and {name} swapped?"
@@ -51,21 +55,20 @@ def n_columns(table: Any) -> int:
     return int(table.shape[1]) if table.ndim == 2 else 2
 
 
-def column_names(proba: Any) -> list[Any] | None:
-    """Return a data frame's column names, unless they are just its default numbering."""
-    columns = getattr(proba, "column_names", getattr(proba, "columns", None))
-    return None if columns is None or type(columns).__name__ == "RangeIndex" else list(columns)
+def table_for(
+    proba: Any, classes: Sequence[Any], tuned_on: Sequence[str] | None, are_chances: bool = True
+) -> Any:
+    """Return probabilities, or else decision scores, in the order of the classes by any names."""
+    table = as_table(by_name("proba", proba, classes, tuned_on))
+    if table.ndim == 1 and 0 in (named_class(proba, classes), named_class(proba, tuned_on)):
+        return 1 - table if are_chances else -table  # a single column is the second class's
+    return table
 
 
-def by_labels(proba: Any, labels: list[Any]) -> Any:
-    """Put a data frame's columns in the order of `labels`, if those are their names."""
-    names = column_names(proba)
-    shuffled = names is not None and names != labels and set(names) == set(labels)
-    return (
-        as_numbers(proba, "proba")[:, encode(np.fromiter(labels, object), names or ())]
-        if shuffled
-        else proba
-    )
+def named_class(vector: Any, classes: Sequence[Any] | None) -> int | None:
+    """Return the position of the class that a single column is named after, if any."""
+    name = vector_name(vector)
+    return None if name is None or not classes else places_of([name], classes)[0]
 
 
 def working_dtype(table: Any) -> type[np.floating[Any]]:

@@ -28,9 +28,9 @@ from fracopt.metrics.labels import (
     checked_weights,
     distinct,
     encode,
-    scale_of,
 )
 from fracopt.metrics.metric import Metric, MetricLike
+from fracopt.metrics.tables import scale_of
 
 #: The folds and the confidence of `assessment_`.
 ASSESSMENT_FOLDS, CONFIDENCE = 5, 0.9

@@ -1,7 +1,6 @@
 """A rule for each group. The set is a product, so each group answers for itself."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ class PerGroup(RuleOracle):
         oracles: Sequence[PlugIn],
         truth: Truth,
         space: Groups,
-        features: tuple[Any, ...] | None,
+        features: tuple[str, ...] | None,
     ) -> None:
         self.oracles, self.truth, self.space, self.features = oracles, truth, space, features
         self.size, self.condition = sum(each.size for each in oracles), oracles[0].condition

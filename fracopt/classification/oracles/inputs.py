@@ -13,8 +13,8 @@ from fracopt.classification.data.probabilities import (
     Floats,
     as_block,
     as_table,
-    column_names,
     n_columns,
+    named_class,
     reject_row,
     sum_tolerance,
     working_dtype,
@@ -27,27 +27,28 @@ from fracopt.metrics.labels import (
     check_same_length,
     checked_weights,
     class_array,
+    encode,
     in_order,
     known_codes,
     label_array,
     label_masses,
-    ranks_on,
-    scale_of,
+    stated_ranks,
 )
 from fracopt.metrics.space import Margins
+from fracopt.metrics.tables import by_name, column_names, column_order, names_in_order, values_of
 
 #: Without labels the rows define the distribution, so they are rescaled if they are further than
 #: this from summing to 1.
 EXACT_SUM = 1e-12
+#: Integer weights with a larger total than this are no counts of rows, but amounts.
+MAX_ROWS = 1e12
 
 
 def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     """Return the checked data. The inputs are never modified, and one on disk is never copied."""
-    table = as_table(proba)
-    labels = y if y is None or _is_dask_vector("y", y) else label_array("y", y)
-    weights = sample_weight
-    if weights is not None and not _is_dask_vector("sample_weight", weights):
-        weights = np.atleast_1d(weights)
+    given = None if classes is None else class_array("classes", classes)
+    table = as_table(proba if given is None else by_name("proba", proba, given.tolist()))
+    labels, weights = read_vector("y", y), read_weights(sample_weight)
     lengths = {"y": labels, "proba": table, "sample_weight": weights}
     check_same_length(**{name: len(array) for name, array in lengths.items() if array is not None})
 
@@ -62,24 +63,30 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
         weights = weights.astype(np.float64, copy=False) if in_memory(weights) else weights
 
     n = n_columns(table)
-    given = None if classes is None else class_array("classes", classes)
     if given is not None and len(given) != n:
         raise ValueError(f"classes names {len(given)} classes, but proba has {n} columns.")
-    names = column_names(proba) if np.ndim(proba) == 2 and not is_score else None
     if labels is None:
-        order = given if given is not None else label_array("classes", names or np.arange(n))
-        weights, order = aligned(weights, table), read_only(order)
+        order = class_array(
+            "classes", np.arange(n) if is_score else column_names(proba) or np.arange(n)
+        )
+        order, columns = _named(
+            proba, order if given is None else given, given is not None, is_score
+        )
+        weights = aligned(weights, table)
         sample = Sample(
             table, None, weights, order, np.zeros(n), total, size, precision, Margins(n)
         )
-        return _with_expected_supports(sample)
+        return _with_expected_supports(replace(sample, columns=columns))
 
     masses = fold(partial(_masses, n), _add_masses, labels, aligned(weights, labels))
-    order = read_only(_match_columns(masses, labels.dtype, given, names, n))
+    names = None if is_score else column_names(proba)
+    order = _match_columns(masses, labels.dtype, names, n) if given is None else given
+    order, columns = _named(proba, order, given is not None, is_score)
     listed = order.tolist()
-    if not masses.keys() <= set(listed):
+    places = encode(np.fromiter(masses, object), listed)
+    if (places < 0).any():
         np.asarray(map_rows(partial(known_codes, listed), labels, np.int32))  # names the row
-    supports = np.array([masses.get(label, 0.0) for label in listed]) / total
+    supports = np.bincount(places, list(masses.values()), n) / total
     if np.count_nonzero(supports) < 2:
         raise ValueError(
             f"y has only one class, {listed[int(supports.argmax())]!r}"
@@ -91,13 +98,51 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     codes = map_rows(_same if numbered else partial(known_codes, listed), labels, dtype)
     codes, weights = aligned(codes, table), aligned(weights, table)
     sample = Sample(table, codes, weights, order, supports, total, size, precision, Margins(n))
-    return replace(sample, ranks=ranks_on(scale_of(y), listed, given is not None))
+    return replace(sample, ranks=stated_ranks(y, classes, listed), columns=columns)
 
 
-def _is_dask_vector(name: str, vector: Any) -> bool:
-    if is_dask(vector) and (vector.ndim != 1 or np.isnan(vector.shape[0])):
-        raise ValueError(f"{name} must be a vector of known length, not of shape {vector.shape}.")
-    return is_dask(vector)
+def read_vector(name: str, vector: Any) -> Any:
+    """Return one value per row as a NumPy or Dask vector, or None for None."""
+    if vector is None:
+        return None
+    if not is_dask(values := values_of(name, vector)):
+        return label_array(name, values)
+    if values.ndim != 1 or np.isnan(values.shape[0]):
+        raise ValueError(f"{name} must be a vector of known length, not of shape {values.shape}.")
+    return values
+
+
+def read_weights(sample_weight: Any) -> Any:
+    """Return weights as `read_vector` does. `weigh` checks their values."""
+    values = values_of("sample_weight", sample_weight)
+    return (
+        read_vector("sample_weight", values)
+        if values is None or is_dask(values)
+        else np.atleast_1d(values)
+    )
+
+
+def _named(
+    proba: Any, classes: Labels, given: bool, is_score: bool
+) -> tuple[Labels, tuple[str, ...] | None]:
+    """Return the classes in the order of the table's columns, and the names to keep of those.
+
+    If the classes were `given`, the columns have been put in their order instead.
+    """
+    listed = classes.tolist()
+    if not is_score:
+        order = column_order("proba", proba, listed)
+        if order and not given:
+            classes, order = classes[np.argsort(order)], None
+        return read_only(classes), names_in_order(proba, order)
+    if named_class(proba, listed) != 0:
+        return read_only(classes), None
+    if given:
+        raise ValueError(
+            f"proba is named after the class {listed[0]!r}, but a single column is the probability "
+            f"of the second class. Pass classes={listed[::-1]}, or both columns."
+        )
+    return read_only(classes[::-1].copy()), None
 
 
 def _check_rows(precision: str, is_score: bool, first_row: int, rows: Any) -> bool:
@@ -116,7 +161,8 @@ def weigh(weights: Any) -> tuple[float, float]:
     if not 0 < squares < np.inf:
         raise ValueError("sample_weight is too large or too small to square. Rescale it.")
     # Integer weights are repeated rows. Others have no unit, and get Kish's effective size.
-    return float(total), float(total / squares * total if fractional else total)
+    are_counts = not fractional and total <= MAX_ROWS
+    return float(total), float(total if are_counts else total / squares * total)
 
 
 def _weight_sums(first_row: int, rows: Any) -> Array:
@@ -137,12 +183,8 @@ def _add_masses(first: dict[Any, float], second: dict[Any, float]) -> dict[Any, 
     return first | {label: first.get(label, 0.0) + mass for label, mass in second.items()}
 
 
-def _match_columns(
-    found: dict[Any, float], dtype: Any, given: Labels | None, names: list[Any] | None, n: int
-) -> Labels:
-    """Return the label of each column."""
-    if given is not None:
-        return given
+def _match_columns(found: dict[Any, float], dtype: Any, names: list[Any] | None, n: int) -> Labels:
+    """Return the classes, where the user listed none."""
     if names is not None and found.keys() <= set(names):
         return class_array("The columns of proba", names)
     labels = in_order("y", found)

@@ -1,32 +1,64 @@
-"""Many labels a row: each label's candidates, in order."""
+"""Multilabel probabilities label by label: each label's candidate rows, and their targets."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fracopt.classification.data.label_table import LabelTable
-from fracopt.classification.oracles.platt import Calibration, binned, calibrate
-from fracopt.core.arrays import Array, Matrix
+from fracopt.classification.data.blocks import map_columns
+from fracopt.classification.data.label_table import LabelTable, checked_chances
+from fracopt.classification.data.probabilities import Floats
+from fracopt.classification.oracles.platt import Calibration
+from fracopt.core.arrays import Array, Mask, Matrix
+
+T = TypeVar("T")
+
+
+class Column(NamedTuple):
+    """The rows in which a label has a positive probability, and which have a positive weight."""
+
+    label: int
+    values: Floats
+    weights: Array
+    hits: Mask  # whether the row has the label
+
+    def targets(self, calibration: Calibration, trust: float) -> Floats:
+        """Return the hits, blended with this share of the calibrated probabilities."""
+        targets = self.hits.astype(np.float32)
+        if trust:
+            targets += trust * (calibration.chances(self.label, self.values) - self.hits)
+        return targets
 
 
 @dataclass(frozen=True, eq=False)
 class LabelColumns:
-    """The entries of label j are at ``starts[j]:starts[j + 1]``, the most probable first."""
+    """The entries of label j are at ``starts[j]:starts[j + 1]``, the most probable first.
+
+    An entry is one row or, after `StoredColumns.with_targets`, a run of rows that no cut divides.
+    """
 
     starts: Any
-    values: Any
-    hits: Any  # whether the row has the label
-    rows: Any
+    values: Floats  # the entry's highest probability
+    lows: Floats  # and its lowest
+    hits: Mask
+    rows: Any  # the entry's place in `weights`
+    weights: Array
 
     @staticmethod
-    def of(table: LabelTable, actual: Matrix) -> "LabelColumns":
+    def of(table: LabelTable, actual: Matrix, weights: Array) -> LabelColumns:
         from scipy import sparse
 
         # SciPy would widen all the indices to match 64-bit starts.
         starts = table.starts.astype(np.int32 if table.starts[-1] < 2**31 else np.int64)
         by_label = sparse.csr_array((table.values, table.labels, starts), table.shape).tocsc()
+        if not weights.all():
+            by_label.data[(weights == 0)[by_label.indices]] = 0
         by_label.eliminate_zeros()
         values, rows, truth = by_label.data, by_label.indices, actual.tocsc()
         hits, marked = np.empty(len(rows), dtype=bool), np.zeros(table.shape[0], dtype=bool)
@@ -38,12 +70,83 @@ class LabelColumns:
             marked[positives] = True
             hits[low:high] = marked[rows[low:high]]
             marked[positives] = False
-        return LabelColumns(by_label.indptr.astype(np.int64), values, hits, rows)
+        return LabelColumns(by_label.indptr.astype(np.int64), values, values, hits, rows, weights)
 
-    def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(self.starts.tolist())]
+    def each(self, function: Callable[[Column], T]) -> list[T]:
+        """Apply a function to each label."""
+        spans = (slice(*ends) for ends in pairwise(self.starts.tolist()))
+        return [
+            function(Column(label, self.values[s], self.weights[self.rows[s]], self.hits[s]))
+            for label, s in enumerate(spans)
+        ]
 
-    def calibrated(self, weights: Array) -> Calibration:
-        """Fit a calibration to all labels. `weights` are in rows."""
-        own = ((self.values[s], weights[self.rows[s]], self.hits[s]) for s in self.spans())
-        return calibrate(binned(*each) for each in own)
+    def with_targets(self, calibration: Calibration, trust: float) -> tuple[LabelColumns, Floats]:
+        """Return the entries, and the target of each."""
+        return self, np.concatenate(self.each(lambda own: own.targets(calibration, trust)))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredColumns:
+    """The same for a memory-mapped or Dask array, of which a few labels are read at a time."""
+
+    matrix: Any
+    actual: Matrix  # in compressed columns
+    weights: Array
+
+    def each(self, function: Callable[[Column], T]) -> list[T]:
+        """Apply a function to each label, on a worker if the array is Dask's."""
+        return map_columns(partial(_visit, function, self.actual, self.weights), self.matrix)
+
+    def with_targets(self, calibration: Calibration, trust: float) -> tuple[LabelColumns, Floats]:
+        """Return a few entries for each label, which keep its best cuts, and the target of each."""
+        each = self.each(partial(_thinned, calibration, trust))
+        highs, lows, hits, weights, targets = map(np.concatenate, zip(*each, strict=True))
+        starts = np.cumsum([0, *(len(own[0]) for own in each)])
+        rows = np.arange(len(hits), dtype=np.int32)
+        return LabelColumns(starts, highs, lows, hits, rows, weights), targets
+
+
+def _visit(
+    function: Callable[[Column], T], actual: Matrix, weights: Array, label: int, values: Any
+) -> T:
+    values = checked_chances(values, lambda row: (row, label))
+    hits, used = actual[:, [label]].toarray().ravel(), (values > 0) & (weights > 0)
+    rows = slice(None) if used.all() else used
+    return function(Column(label, values[rows], weights[rows], hits[rows]))
+
+
+def _thinned(calibration: Calibration, trust: float, column: Column) -> tuple[Any, ...]:
+    """Join a label's rows into runs, and return an entry for each run's hits and for its misses.
+
+    The best cut for any linear metric is a vertex of the convex hull of the label's ROC curve,
+    which isotonic regression finds. The runs end at those vertices, at 0.5, and on a grid of ranks
+    that leaves constraints a choice.
+    """
+    from scipy.optimize import isotonic_regression
+
+    targets, order = column.targets(calibration, trust), column.values.argsort()[::-1]
+    values, weights = column.values[order], column.weights[order]
+    hits, targets = column.hits[order], targets[order]
+    del order
+    count = len(values)
+    if not count:
+        return values, values, hits, weights, targets
+    most = 2 * math.isqrt(count)
+    ranks = [np.geomspace(1, count, most).astype(np.intp), np.array([0, (values > 0.5).sum()])]
+    ties = np.flatnonzero(np.append(True, values[1:] < values[:-1]))
+    masses = np.add.reduceat(weights, ties)
+    for own in (hits, targets):
+        means = np.add.reduceat(weights * own, ties) / masses
+        # Below the last positive every blended target is a vertex, and none is a good cut.
+        vertices = isotonic_regression(means, weights=masses, increasing=False).blocks[:-1][:most]
+        ranks.append(ties[vertices])
+    starts = np.unique(ties[np.searchsorted(ties, np.concatenate(ranks), "right") - 1])
+    highs, lows = values[starts], values[np.append(starts[1:], count) - 1]
+
+    def by_side(amounts: Array) -> Array:
+        return np.column_stack([np.add.reduceat(amounts * side, starts) for side in (hits, ~hits)])
+
+    masses, sums = by_side(weights).ravel(), by_side(weights * targets).ravel()
+    kept = np.flatnonzero(masses)
+    means = (sums[kept] / masses[kept]).astype(np.float32)
+    return highs[kept // 2], lows[kept // 2], kept % 2 == 0, masses[kept], means

@@ -1,4 +1,4 @@
-"""Rules for many labels a row: a threshold for each, or each row's best few.
+"""Multilabel rules: a threshold for each, or each row's best few.
 
 Both count on *targets*: the labels themselves, or their blend with calibrated probabilities.
 """
@@ -6,13 +6,17 @@ Both count on *targets*: the labels themselves, or their blend with calibrated p
 from __future__ import annotations
 
 import math
+import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fracopt.classification.data.label_table import LabelTable
+from fracopt.classification.data.blocks import fold
+from fracopt.classification.data.label_table import LabelTable, label_table
 from fracopt.classification.oracles.base import RuleOracle
 from fracopt.classification.oracles.label_columns import LabelColumns
 from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration
@@ -33,7 +37,7 @@ class LabelOracle(RuleOracle):
     truth: Truth
     space: LabelMargins
     size: float
-    weights: Array  # of the rows, with sum 1
+    names: tuple[str, ...] | None  # of the columns of the probabilities
     untuned: Mask  # the labels that are left to the model
     heuristic: bool
     condition: str = "for mixtures of thresholds on this sample"
@@ -61,19 +65,19 @@ class EachLabel(LabelOracle):
 
     def decision(self, rule: Array) -> LabelDecision:
         gains, offsets = read_only(rule.copy())
-        return LabelDecision(self.classes, gains, offsets, None, None)
+        return LabelDecision(self.classes, gains, offsets, None, None, self.names)
 
     def choices(self, label: int) -> tuple[Array, Array]:
         """Return all of a label's cuts from the highest, and the two margins of each."""
         own = slice(*self.columns.starts[label : label + 2])
         values, masses = (
             np.append(self.columns.values[own], 0.0),
-            self.weights[self.columns.rows[own]],
+            self.columns.weights[self.columns.rows[own]],
         )
         sums = np.vstack(
             [np.zeros(2), np.column_stack([masses * self.targets[own], masses]).cumsum(axis=0)]
         )
-        above = np.append(1.0, values[:-1])
+        above = np.append(1.0, self.columns.lows[own])
         cuts, kept = (above + values) / 2, np.append(True, above[1:] > values[1:])
         cuts = np.where(cuts < above, cuts, values)
         if self.untuned[label]:
@@ -86,7 +90,7 @@ class EachLabel(LabelOracle):
             read_only(np.zeros((len(cuts), self.space.size))) if directions is None else directions
         )
         points = _sweep(
-            own.starts, own.values, own.rows, self.targets, self.weights, directions, cuts
+            own.starts, own.values, own.lows, own.rows, self.targets, own.weights, directions, cuts
         )
         return np.stack([np.ones(cuts.shape), -cuts], axis=1), points
 
@@ -95,8 +99,9 @@ class EachLabel(LabelOracle):
 class TopLabels(LabelOracle):
     """Each row takes the `top_k` labels that would gain most if the probabilities were right."""
 
-    table: LabelTable
+    table: Any  # a `LabelTable`, or a memory-mapped or Dask array
     actual: Matrix
+    weights: Array  # of the rows, with sum 1
     top_k: int
     odds: Array  # factors on each label's odds, which every rule applies first
     calibration: Calibration
@@ -106,7 +111,11 @@ class TopLabels(LabelOracle):
         rules = rules * ~self.untuned
         rules /= np.maximum(np.abs(rules).max(axis=(1, 2), keepdims=True), sys.float_info.min)
         rules[:, 0, self.untuned], rules[:, 1, self.untuned] = UNTUNED_GAIN, -UNTUNED_GAIN / 2
-        return rules, np.array([self.point(*rule) for rule in rules])
+        count = partial(_count_rules, rules, self.odds, self.top_k, self.calibration, self.trust)
+        if isinstance(self.table, LabelTable):
+            return rules, count(self.table, self.actual, self.weights)
+        visit = partial(_count_block, count, self.actual, self.weights)
+        return rules, fold(visit, operator.add, self.table)
 
     def answer(self, directions: Array) -> tuple[Array, Array]:
         return self.count(self.space.plug_in(directions))
@@ -114,42 +123,51 @@ class TopLabels(LabelOracle):
     def decision(self, rule: Array) -> LabelDecision:
         odds = None if (self.odds == 1).all() else self.odds
         gains, offsets = read_only(rule.copy())
-        return LabelDecision(self.classes, gains, offsets, self.top_k, odds)
+        return LabelDecision(self.classes, gains, offsets, self.top_k, odds, self.names)
 
-    def point(self, gains: Array, offsets: Array) -> Array:
-        spare = np.argsort(-offsets, kind="stable")[: self.top_k].copy()
-        starts, labels, values = map(read_only_view, self.table[:3])
-        ends, known = (
-            read_only_view(x, np.int64) for x in (self.actual.indptr, self.actual.indices)
-        )
-        rule = read_only_view(np.column_stack([gains, offsets, self.odds]))
-        slope, biases = self.calibration
-        return _count_top(
-            starts,
-            labels,
-            values,
-            ends,
-            known,
-            self.weights,
-            rule,
-            spare,
-            slope,
-            biases,
-            self.trust,
-        )
+
+def _count_block(
+    count: Callable[..., Array], actual: Matrix, weights: Array, first_row: int, rows: Any
+) -> Array:
+    own = slice(first_row, first_row + len(rows))
+    return count(label_table(rows, first_row), actual[own], weights[own])
+
+
+def _count_rules(
+    rules: Array,
+    odds: Array,
+    top_k: int,
+    calibration: Calibration,
+    trust: float,
+    table: LabelTable,
+    actual: Matrix,
+    weights: Array,
+) -> Array:
+    starts, labels, values = map(read_only_view, table[:3])
+    ends, known = (read_only_view(x, np.int64) for x in (actual.indptr, actual.indices))
+    count, points = partial(_count_top, starts, labels, values, ends, known, weights), []
+    for gains, offsets in rules:
+        spare = np.argsort(-offsets, kind="stable")[:top_k].copy()
+        rule = read_only_view(np.column_stack([gains, offsets, odds]))
+        points.append(count(rule, spare, calibration.slope, calibration.biases, trust))
+    return np.array(points)
 
 
 @compiled
 def _sweep(
     starts: Any,
     values: Any,
+    lows: Any,
     rows: Any,
     targets: Any,
     weights: Array,
     directions: Array,
     cuts: Array,
 ) -> Array:
-    """Count each cut. One that is NaN is first replaced by the best for its direction."""
+    """Count each cut. One that is NaN is first replaced by the best for its direction.
+
+    One that would divide an entry's rows is moved below them.
+    """
     n = len(starts) - 1
     points = np.zeros((len(cuts), 2 * n))
     for j in range(n):
@@ -165,8 +183,8 @@ def _sweep(
                 gain = directions[k, j] * hits + directions[k, n + j] * mass
                 if not free or (gain > best and (i + 1 == high or values[i + 1] < values[i])):
                     best, end, points[k, j], points[k, n + j] = gain, i + 1, hits, mass
-            if free:
-                above = np.float64(values[end - 1]) if end > low else 1.0
+            if free or (end > low and lows[end - 1] <= floor):
+                above = np.float64(lows[end - 1]) if end > low else 1.0
                 below = np.float64(values[end]) if end < high else 0.0
                 cuts[k, j] = (above + below) / 2 if (above + below) / 2 < above else below
     return points

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fracopt.classification.data import passes
-from fracopt.classification.data.blocks import fold, in_memory, map_rows
+from fracopt.classification.data.blocks import fold, in_memory, map_rows, take_rows
 from fracopt.classification.data.probabilities import Floats, as_block
 from fracopt.classification.rules.decision import PIECE_CELLS, Decision, first_best, widened
 from fracopt.core.arrays import Array, Mask, read_only
@@ -39,6 +39,7 @@ class Sample:
     applied: bool = False  # whether `proba` already holds the recalibrated values
     ranks: Array | None = None
     actions: tuple[Any, ...] | None = None  # what a rule may answer, if not just the classes
+    columns: tuple[str, ...] | None = None  # the name of each class's column, if it had one
 
     @cached_property
     def truth(self) -> Truth:
@@ -55,16 +56,13 @@ class Sample:
         return np.array([label not in self.actions for label in self.truth.columns])
 
     def rows(self, chosen: Any) -> Sample:
-        """Return some of the rows, in memory."""
-        proba, codes, weights = (
-            None if array is None else np.asarray(array[chosen])
-            for array in (self.proba, self.codes, self.weights)
-        )
-        total = float(len(proba) if weights is None else weights.sum(dtype=np.float64))  # type: ignore[arg-type]
-        own = replace(self, proba=proba, codes=codes, weights=weights, total=total)
-        n = len(self.classes)
-        masses = own.fold(column_masses) if codes is None else np.bincount(codes, weights, n)
-        return replace(own, supports=masses / (total or 1.0), size=self.size * total / self.total)
+        """Return the rows that a boolean mask marks. Rows on disk or on Dask stay there."""
+        proba, codes, weights = take_rows(chosen, self.proba, self.codes, self.weights)
+        own = replace(self, proba=proba, codes=codes, weights=weights)
+        sums = own.fold(_class_masses)
+        masses, total = sums[:-1], float(sums[-1])
+        size = self.size * total / self.total
+        return replace(own, supports=masses / (total or 1.0), total=total, size=size)
 
     def fold(self, function: Callable[..., T], merge: Callable[[T, T], T] = operator.add) -> T:
         """Merge ``function(probabilities, codes, weights)`` over all blocks."""
@@ -108,7 +106,8 @@ class Sample:
         rule = read_only(rule.copy())
         gains = rule[0] if len(rule) == 2 else rule[:-1]
         actions = None if self.actions is None else label_array("actions", self.truth.columns)
-        return Decision(self.classes, gains, rule[-1], self.class_weights, self.precision, actions)
+        settings = self.class_weights, self.precision, actions, self.columns
+        return Decision(self.classes, gains, rule[-1], *settings)
 
 
 def column_masses(block: Floats, codes: Any, weights: Any) -> Array:
@@ -121,6 +120,15 @@ def column_masses(block: Floats, codes: Any, weights: Any) -> Array:
     whole = len(block) // group * group
     joined = block[:whole].reshape(-1, group * n).sum(axis=0, dtype=np.float64)
     return np.asarray(joined.reshape(group, n).sum(axis=0) + block[whole:].sum(axis=0))
+
+
+def _class_masses(block: Floats, codes: Any, weights: Any) -> Array:
+    """Return each class's mass, and then the total weight."""
+    n, total = block.shape[1], len(block) if weights is None else weights.sum(dtype=np.float64)
+    masses = (
+        column_masses(block, None, weights) if codes is None else np.bincount(codes, weights, n)
+    )
+    return np.append(masses, float(total))
 
 
 def _whole(block: Floats, codes: Any, weights: Any) -> list[tuple[Floats, Any, Array]]:

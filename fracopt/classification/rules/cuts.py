@@ -19,10 +19,10 @@ class Cuts(Decider):
     classes: Labels
     cuts: Array
 
-    def _table(self, proba: Any, groups: Any) -> Any:
+    def _table(self, proba: Any) -> Any:
         return score_vector(proba)
 
-    def _columns(self, first_row: int, rows: Any) -> NDArray[np.intp]:
+    def _columns(self, first_row: int, rows: Any, *codes: Any) -> NDArray[np.intp]:
         return np.searchsorted(self.cuts, finite_scores(first_row, rows))
 
     def _threshold(self) -> Any:

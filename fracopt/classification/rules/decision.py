@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,12 @@ from fracopt.classification.data.blocks import map_rows
 from fracopt.classification.data.probabilities import (
     Floats,
     as_block,
-    as_table,
-    by_labels,
     check_block,
     n_columns,
     reweight,
+    table_for,
 )
+from fracopt.classification.rules.scores import score_at, softmax_of_scores
 from fracopt.core.arrays import Array
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.mixture import Mixture
@@ -37,8 +37,6 @@ class Decider(ABC):
     """A deterministic rule of any kind."""
 
     classes: Labels
-    #: Whether prediction needs each row's group.
-    _reads_groups: ClassVar[bool] = False
 
     @property
     def outcomes(self) -> Labels:
@@ -50,35 +48,38 @@ class Decider(ABC):
         return self._mixed((self,), np.ones(1), proba, None, sensitive_features)
 
     @abstractmethod
-    def _table(self, proba: Any, groups: Any) -> Any:
-        """Return the rule's input as one array with a row per sample."""
+    def _table(self, proba: Any) -> Any:
+        """Return the rule's input as one array, with its columns in the order of the classes."""
 
     @abstractmethod
-    def _columns(self, first_row: int, rows: Any) -> Any:
-        """Check some rows of the table, and decide them."""
+    def _columns(self, first_row: int, rows: Any, *codes: Any) -> Any:
+        """Check some rows of the table, and decide them. A rule by group gets their groups too."""
 
     def _threshold(self) -> Any:
         raise AttributeError("Only a rule for two classes, and no other action, has a threshold.")
 
-    def _read(self, proba: Any, groups: Any) -> Any:
-        if self._reads_groups != (groups is not None):
-            raise ValueError(
-                "This rule differs by group, so it needs sensitive_features=."
-                if self._reads_groups
-                else "This rule was tuned without sensitive_features, so it takes none."
-            )
-        return self._table(proba, groups)
+    def _read(self, proba: Any, groups: Any) -> tuple[Any, ...]:
+        """Return the table, and any vector that `_columns` needs beside it."""
+        if groups is not None:
+            raise ValueError("This rule was tuned without sensitive_features, so it takes none.")
+        return (self._table(proba),)
+
+    def _decide(self, proba: Any, groups: Any) -> Any:
+        """Return each row's column in the smallest unsigned type, lazily for a Dask array."""
+        table, *codes = self._read(proba, groups)
+        return map_rows(self._columns, table, np.min_scalar_type(len(self.outcomes)), beside=codes)
 
     def _decided(self, proba: Any, groups: Any) -> Any:
         """Return each row's column, in memory."""
-        return np.asarray(map_rows(self._columns, self._read(proba, groups), np.intp))
+        return np.asarray(self._decide(proba, groups), dtype=np.intp)
 
     def _mixed(
         self, parts: Sequence[Any], weights: Array, proba: Any, seed: RandomState, groups: Any
     ) -> Any:
         """Apply a mixture of rules of this kind, block by block."""
         each = partial(_predict_block, tuple(parts), weights, int(generator(seed).integers(2**63)))
-        return map_rows(each, self._read(proba, groups), self.outcomes.dtype)
+        table, *codes = self._read(proba, groups)
+        return map_rows(each, table, self.outcomes.dtype, beside=codes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,6 +102,12 @@ class Decision(Decider):
     actions
         None, or the classes followed by the actions that are no class. Then q has a 0 for each of
         those, and `gains` and `offsets` cover them too.
+    columns
+        None, or the name that each class's column had in the tuning data. A table that has names
+        must have these or the classes, in any order.
+    score_scale
+        None, if the input is probabilities. Otherwise the input is decision scores, and the
+        probabilities are the softmax of this number times them.
     """
 
     classes: Labels
@@ -109,13 +116,17 @@ class Decision(Decider):
     class_weights: Array | None
     precision: str
     actions: Labels | None = None
+    columns: tuple[str, ...] | None = None
+    score_scale: float | None = None
 
     @property
     def outcomes(self) -> Labels:
         return self.classes if self.actions is None else self.actions
 
-    def _table(self, proba: Any, groups: Any) -> Any:
-        table = as_table(by_labels(proba, self.classes.tolist()))
+    def _table(self, proba: Any) -> Any:
+        table = table_for(
+            proba, self.classes.tolist(), self.columns or (), self.score_scale is None
+        )
         if n_columns(table) != len(self.classes):
             raise ValueError(
                 f"proba must have one column for each of the rule's {len(self.classes)} classes, "
@@ -123,10 +134,12 @@ class Decision(Decider):
             )
         return table
 
-    def _columns(self, first_row: int, rows: Any) -> NDArray[np.intp]:
+    def _columns(self, first_row: int, rows: Any, *codes: Any) -> NDArray[np.intp]:
         return self._best(self._block(first_row, rows))
 
     def _block(self, first_row: int, rows: Any) -> Floats:
+        if self.score_scale is not None:
+            rows = softmax_of_scores(first_row, rows, self.score_scale)
         block = as_block(rows, self.precision)
         check_block(first_row, block, is_score=rows.ndim == 1)
         return block
@@ -140,14 +153,14 @@ class Decision(Decider):
         if slope < 0:
             raise AttributeError("This rule predicts the second class where it is least probable.")
         cut = float(start / slope) if slope else math.inf if start >= 0 else -math.inf
-        if self.class_weights is None or not 0 < cut < 1:
-            return cut
-        first, second = self.class_weights.tolist()
-        return float(first * cut / (first * cut + second * (1 - cut)))
+        if self.class_weights is not None and 0 < cut < 1:
+            first, second = self.class_weights.tolist()
+            cut = first * cut / (first * cut + second * (1 - cut))
+        return cut if self.score_scale is None else score_at(cut, self.score_scale)
 
     def _all_scores(self, proba: Any, groups: Any) -> Floats:
         """Return the scores whose largest entry in each row is the decision."""
-        return self._scores(self._block(0, self._read(proba, groups)))
+        return self._scores(self._block(0, *self._read(proba, groups)))
 
     def _scores(self, block: Floats) -> Floats:
         if self.class_weights is not None:
@@ -218,13 +231,13 @@ def draws(weights: Array, seed: int, first_row: int, count: int) -> NDArray[np.i
 
 
 def _predict_block(
-    parts: tuple[Decider, ...], weights: Array, seed: int, first_row: int, rows: Any
+    parts: tuple[Decider, ...], weights: Array, seed: int, first_row: int, *arrays: Any
 ) -> Labels:
-    columns = parts[0]._columns(
-        first_row, rows
-    )  # on all rows, so that an error names the right one
+    # The first decides all rows, so that an error names the right one.
+    columns = parts[0]._columns(first_row, *arrays)
     if len(parts) > 1:
-        drawn = draws(weights, seed, first_row, len(rows))
+        drawn = draws(weights, seed, first_row, len(columns))
         for index in np.unique(drawn[drawn > 0]):
-            columns[drawn == index] = parts[index]._columns(first_row, rows[drawn == index])
+            own = drawn == index
+            columns[own] = parts[index]._columns(first_row, *(array[own] for array in arrays))
     return parts[0].outcomes[columns]  # type: ignore[no-any-return]

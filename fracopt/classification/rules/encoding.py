@@ -15,6 +15,7 @@ from fracopt.classification.rules.decision import Decision
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.groups import ByGroup
 from fracopt.classification.rules.labels import LabelDecision
+from fracopt.classification.rules.shares import ClassShares
 from fracopt.core.arrays import Array, dense, is_sparse, read_only
 from fracopt.core.checks import finite_array
 from fracopt.metrics.labels import Labels, class_array
@@ -32,8 +33,8 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-def encode(fields: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-    """Return the oldest version that can hold a rule, and the rule's content."""
+def encode(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a rule's content, in the newest version."""
     first, weights = fields["decisions"][0], fields["weights"].tolist()
     content = {
         "metric": fields["metric"],
@@ -45,7 +46,8 @@ def encode(fields: dict[str, Any]) -> tuple[int, dict[str, Any]]:
             {"weight": weight, **_encode_decision(decision)}
             for weight, decision in zip(weights, fields["decisions"], strict=True)
         ],
-        "shares": fields["_shares"].reshape(5, -1).tolist(),
+        "shares": [row.tolist() for row in ClassShares.of(fields["_shares"])],
+        "baseline": _encode_decision(fields["_baseline"]),
         "goal": None,
     }
     if fields["_goal"] is not None:
@@ -53,28 +55,20 @@ def encode(fields: dict[str, Any]) -> tuple[int, dict[str, Any]]:
             content["goal"] = _encode_value(fields["_goal"].described())
     optional = {"ranks": fields["_ranks"], "estimate": fields["_estimate"] or None}
     content |= {key: _encode_value(value) for key, value in optional.items() if value is not None}
-    added: dict[str, Any] = {}  # what version 1 cannot hold
+    own: dict[str, Any] = {}  # what only some kinds of rule have
     if isinstance(first, ByGroup):
-        table = {"groups": first.groups, "features": first.features, "per_group": fields["_groups"]}
-        added, first = (
-            {key: _encode_value(value) for key, value in table.items()},
-            first.decisions[0],
-        )
+        own |= {"groups": first.groups, "features": first.features, "per_group": fields["_groups"]}
+        first = first.decisions[0]
     if isinstance(first, Decision):
-        content |= {
-            "precision": first.precision,
-            "class_weights": _encode_value(first.class_weights),
+        own |= {
+            key: getattr(first, key)
+            for key in ("precision", "class_weights", "columns", "score_scale")
         }
     if isinstance(first, LabelDecision):
-        added["top_k"] = first.top_k
+        own |= {"top_k": first.top_k, "columns": first.columns}
     if fields["_actions"] is not None:
-        added |= {
-            "actions": _encode_value(fields["_actions"]),
-            "outcomes": _encode_classes(first.outcomes),
-        }
-    if added or isinstance(first, Cuts):
-        return 2, content | added | {"baseline": _encode_decision(fields["_baseline"])}
-    return 1, content
+        own["actions"], content["outcomes"] = fields["_actions"], _encode_classes(first.outcomes)
+    return content | {key: _encode_value(value) for key, value in own.items()}
 
 
 def decode(content: dict[str, Any]) -> dict[str, Any]:
@@ -122,22 +116,25 @@ def _decode_decision(content: dict[str, Any], classes: Labels, item: dict[str, A
     n = len(classes)
     if "by_group" in item:
         groups, features = _decode_value(content["groups"]), _decode_value(content["features"])
-        groups = [tuple(group) if isinstance(group, list) else group for group in groups]
         pairs = zip(groups, item["by_group"], strict=True)
         each = tuple(_decode_decision(content, classes, own) for _, own in pairs)
-        return ByGroup(tuple(groups), each, features and tuple(features))
+        return ByGroup(_tuples(groups), each, features and tuple(map(str, _tuples(features))))
     if "cuts" in item:
         cuts = _numbers("cuts", item["cuts"], (n - 1,))
         if (np.diff(cuts) < 0).any():
             raise ValueError("the cuts must not fall")
         return Cuts(classes, cuts)
+    if (columns := content.get("columns")) is not None:
+        if len(columns) != n:
+            raise ValueError(f"columns names {len(columns)} columns, not {n}")
+        columns = tuple(map(str, columns))
     if "top_k" in content:
         top_k = content["top_k"]
         if top_k is not None and top_k not in range(1, n + 1):
             raise ValueError(f"top_k must be from 1 to {n}")
         gains, offsets = (_numbers(key, item[key], (n,)) for key in ("gains", "offsets"))
         odds = None if item["odds"] is None else _numbers("odds", item["odds"], (n,))
-        return LabelDecision(classes, gains, offsets, top_k and int(top_k), odds)
+        return LabelDecision(classes, gains, offsets, top_k and int(top_k), odds, columns)
     precision, class_weights = content["precision"], content["class_weights"]
     if precision not in ("float32", "float64"):
         raise ValueError("the precision is unknown")
@@ -145,6 +142,10 @@ def _decode_decision(content: dict[str, Any], classes: Labels, item: dict[str, A
         class_weights = _numbers("class_weights", class_weights, (n,))
         if class_weights.min() <= 0:
             raise ValueError("class_weights must be positive")
+    if (scale := content.get("score_scale")) is not None and _numbers(
+        "score_scale", scale, ()
+    ) <= 0:
+        raise ValueError("score_scale must be positive")
     outcomes = _decode_classes(content["outcomes"]) if "outcomes" in content else None
     n = n if outcomes is None else len(outcomes)
     gains = _numbers("gains", item["gains"], (n,), (n, n))
@@ -155,7 +156,14 @@ def _decode_decision(content: dict[str, Any], classes: Labels, item: dict[str, A
         class_weights,
         precision,
         outcomes,
+        columns,
+        scale,
     )
+
+
+def _tuples(value: Any) -> Any:
+    """Undo JSON's turning tuples into lists."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _figure(value: float) -> float | str:

@@ -1,12 +1,18 @@
 """A decision for each group of rows. NumPy only."""
 
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fracopt.classification.data.probabilities import Floats, column_names
+from fracopt.classification.data.blocks import aligned, fold, is_dask, map_rows
+from fracopt.classification.data.probabilities import Floats
 from fracopt.classification.rules.decision import Decider, Decision
 from fracopt.metrics.labels import (
     Codes,
@@ -18,8 +24,56 @@ from fracopt.metrics.labels import (
     in_order,
     label_array,
 )
+from fracopt.metrics.tables import columns_of, names_in_order, places_of, values_of
 
 NAME = "sensitive_features"
+
+
+@dataclass(frozen=True, eq=False)
+class GroupColumns:
+    """The columns of `sensitive_features`, as NumPy or Dask vectors, with any names.
+
+    A row's group is its value or, with several columns, the tuple of its values.
+    """
+
+    vectors: tuple[Any, ...]
+    names: tuple[str, ...] | None
+
+    @staticmethod
+    def of(groups: Any, wanted: Sequence[str] | None = None) -> GroupColumns:
+        """Read any table. If it has names, take the `wanted` columns from it."""
+        if isinstance(groups, GroupColumns):
+            columns, names = list(groups.vectors), groups.names
+        else:
+            columns, names = columns_of(groups) or _split(groups), names_in_order(groups, None)
+        if wanted and names and tuple(wanted) != names:
+            places = places_of(wanted, names)
+            if None in places:
+                raise ValueError(
+                    f"{NAME} has the columns {brief(names)}, but the rule was tuned on "
+                    f"{brief(wanted)}."
+                )
+            columns, names = [columns[k] for k in places if k is not None], tuple(wanted)
+        vectors = [_vector(column) for column in columns]
+        if len(lengths := {len(vector) for vector in vectors}) > 1:
+            raise ValueError(f"The columns of {NAME} differ in length: {brief(sorted(lengths))}.")
+        return GroupColumns(tuple(aligned(vector, vectors[0]) for vector in vectors), names)
+
+    def __len__(self) -> int:
+        return len(self.vectors[0])
+
+    def __getitem__(self, rows: Any) -> GroupColumns:
+        return GroupColumns(tuple(vector[rows] for vector in self.vectors), self.names)
+
+    def occurring(self) -> list[Any]:
+        """Return the sorted groups."""
+        return in_order(NAME, fold(_distinct_groups, operator.or_, *self.vectors))
+
+    def codes(self, groups: Sequence[Any]) -> Any:
+        """Return each row's position in `groups`, in the smallest unsigned type."""
+        first, *others = self.vectors
+        dtype = np.min_scalar_type(len(groups))
+        return map_rows(partial(_known_groups, groups), first, dtype, beside=others)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +85,7 @@ class ByGroup(Decider):
 
     groups: tuple[Any, ...]
     decisions: tuple[Decision, ...]
-    features: tuple[Any, ...] | None = None
-    _reads_groups = True
+    features: tuple[str, ...] | None = None
 
     @property
     def classes(self) -> Labels:  # type: ignore[override]
@@ -42,44 +95,40 @@ class ByGroup(Decider):
     def outcomes(self) -> Labels:
         return self.decisions[0].outcomes
 
-    def codes(self, groups: Any) -> Codes:
+    def codes(self, groups: Any) -> Any:
         """Return each row's position in `groups`."""
-        if self.features and set(self.features) <= set(column_names(groups) or ()):
-            groups = {name: groups[name] for name in self.features}
-        labels = group_labels(groups)
-        codes = encode(labels, self.groups)
-        if (codes < 0).any():
-            row = int(codes.argmin())
-            raise ValueError(
-                f"{NAME} has the group {brief(labels[[row]])} at row {row}, which the rule was not "
-                f"tuned for. It knows {brief(self.groups)}."
-            )
-        return codes
+        return GroupColumns.of(groups, self.features).codes(self.groups)
 
-    def _table(self, proba: Any, groups: Any) -> Floats:
-        """The checked probabilities, with each row's group as a last column."""
-        first, codes = self.decisions[0], self.codes(groups)
-        block = first._block(0, first._table(proba, None))
-        if len(block) or len(codes):
-            check_same_length(proba=len(block), sensitive_features=len(codes))
-        return np.column_stack([block, codes.astype(block.dtype)])
+    def _table(self, proba: Any) -> Any:
+        return self.decisions[0]._table(proba)
 
-    def _columns(self, first_row: int, rows: Any) -> NDArray[np.intp]:
-        columns = np.empty(len(rows), dtype=np.intp)
-        for decision, own in zip(
-            self.decisions, members(rows[:, -1], len(self.groups)), strict=True
-        ):
-            columns[own] = decision._best(rows[own, :-1])
+    def _read(self, proba: Any, groups: Any) -> tuple[Any, ...]:
+        if groups is None:
+            raise ValueError(f"This rule differs by group, so it needs {NAME}=.")
+        table, codes = self._table(proba), self.codes(groups)
+        if len(table) or len(codes):
+            check_same_length(proba=len(table), sensitive_features=len(codes))
+        return table, aligned(codes, table)
+
+    def _columns(self, first_row: int, rows: Any, *codes: Any) -> NDArray[np.intp]:
+        block, columns = self.decisions[0]._block(first_row, rows), np.empty(len(rows), np.intp)
+        for decision, own in self._with_rows(*codes):
+            columns[own] = decision._best(block[own])
         return columns
 
     def _all_scores(self, proba: Any, groups: Any) -> Floats:
-        rows = self._read(proba, groups)
-        scores = np.empty((len(rows), len(self.outcomes)))
-        for decision, own in zip(
-            self.decisions, members(rows[:, -1], len(self.groups)), strict=True
-        ):
-            scores[own] = decision._scores(rows[own, :-1])
+        table, codes = self._read(proba, groups)
+        block = self.decisions[0]._block(0, table)
+        scores = np.empty((len(block), len(self.outcomes)))
+        for decision, own in self._with_rows(codes):
+            scores[own] = decision._scores(block[own])
         return scores
+
+    def _with_rows(self, codes: Any) -> zip[tuple[Decision, NDArray[np.intp]]]:
+        """Pair each group's decision with the group's rows."""
+        order = np.argsort(codes, kind="stable")
+        starts = np.searchsorted(codes[order], np.arange(1, len(self.groups)))
+        return zip(self.decisions, np.split(order, starts), strict=True)
 
     def _threshold(self) -> dict[Any, float]:
         return {name: d._threshold() for name, d in zip(self.groups, self.decisions, strict=True)}
@@ -88,32 +137,51 @@ class ByGroup(Decider):
         return f"<A decision for each of the groups {brief(self.groups)}>"
 
 
-def group_labels(groups: Any) -> Labels:
-    """Return each row's group: its value or, with several columns, the tuple of its values."""
-    if isinstance(groups, dict):
-        columns = list(groups.values())
-    elif names := column_names(groups):
-        columns = [groups[name] for name in names]  # singly, so that each keeps its type
-    elif np.ndim(groups) == 2:
-        columns = list(np.asarray(groups, dtype=None if hasattr(groups, "dtype") else object).T)
-    else:
-        columns = [groups]
-    arrays = [label_array(NAME, column) for column in columns]
-    for array in arrays:
-        distinct(NAME, array)
-    if len(arrays) == 1:
-        return arrays[0]
-    return np.fromiter(zip(*(array.tolist() for array in arrays), strict=True), dtype=object)
-
-
-def read_groups(groups: Any) -> tuple[list[Any], Codes]:
+def read_groups(groups: Any) -> tuple[list[Any], Any]:
     """Return the sorted groups, and each row's position among them."""
-    labels = group_labels(groups)
-    names = in_order(NAME, distinct(NAME, labels))
-    return names, encode(labels, names)
+    columns = GroupColumns.of(groups)
+    names = columns.occurring()
+    return names, columns.codes(names)
 
 
-def members(codes: Any, count: int) -> list[NDArray[np.intp]]:
-    """Return the rows of each group."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.searchsorted(codes[order], np.arange(1, count)))
+def _split(groups: Any) -> list[Any]:
+    """Return the columns of an array or a list, which has no names."""
+    values = values_of(NAME, groups)
+    if np.ndim(values) != 2:
+        return [values]
+    return list((values if hasattr(values, "dtype") else np.asarray(values, dtype=object)).T)
+
+
+def _vector(column: Any) -> Any:
+    values = values_of(NAME, column)
+    if is_dask(values):
+        return values
+    vector = label_array(NAME, values)
+    if vector.dtype == "datetime64[ns]" and ((coarse := vector.astype("M8[us]")) == vector).all():
+        return coarse  # so that a group is reported as a time, and not as a count of nanoseconds
+    return vector
+
+
+def _joined(first_row: int, vectors: Sequence[Labels]) -> Labels:
+    if len(vectors) == 1:
+        return vectors[0]
+    for vector in vectors:
+        distinct(NAME, vector, first_row)  # refuses a missing value
+    return np.fromiter(zip(*(vector.tolist() for vector in vectors), strict=True), dtype=object)
+
+
+def _distinct_groups(first_row: int, *vectors: Labels) -> set[Any]:
+    return distinct(NAME, _joined(first_row, vectors), first_row)
+
+
+def _known_groups(groups: Sequence[Any], first_row: int, *vectors: Labels) -> Codes:
+    labels = _joined(first_row, vectors)
+    codes = encode(labels, groups)
+    if (codes < 0).any():
+        distinct(NAME, labels, first_row)  # a missing value has its own message
+        row = int(codes.argmin())
+        raise ValueError(
+            f"{NAME} has the group {brief(labels[[row]])} at row {first_row + row}, which the rule "
+            f"was not tuned for. It knows {brief(groups)}."
+        )
+    return codes

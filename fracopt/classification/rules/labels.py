@@ -1,13 +1,15 @@
-"""A decision on many labels a row. Dense input needs NumPy alone."""
+"""A multilabel decision. Dense input needs NumPy alone."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fracopt.classification.data.label_table import LabelTable, label_table
-from fracopt.classification.data.probabilities import by_labels
+from fracopt.classification.data.blocks import fold, map_rows
+from fracopt.classification.data.label_table import LabelTable, label_matrix, label_table
 from fracopt.classification.rules.decision import Decider, draws
 from fracopt.core.arrays import Array, is_sparse
 from fracopt.core.checks import RandomState, generator
@@ -22,7 +24,7 @@ class LabelDecision(Decider):
 
     It predicts the labels whose score is positive or else each row's `top_k`, the first winning a
     tie. A label of probability 0 is no candidate. It is predicted only to fill a row that has fewer
-    than `top_k` candidates, in the order of the offsets.
+    than `top_k` candidates, in the order of the offsets. `columns` is as for `Decision`.
     """
 
     classes: Labels
@@ -30,9 +32,10 @@ class LabelDecision(Decider):
     offsets: Array
     top_k: int | None
     odds: Array | None
+    columns: tuple[str, ...] | None = None
 
-    def _table(self, proba: Any, groups: Any) -> LabelTable:
-        table = label_table(by_labels(proba, self.classes.tolist()))
+    def _table(self, proba: Any) -> Any:
+        table = label_matrix(proba, self.classes.tolist(), self.columns or ())
         if table.shape[1] != len(self.classes):
             raise ValueError(
                 f"proba must have one column for each of the rule's {len(self.classes)} labels, "
@@ -40,7 +43,7 @@ class LabelDecision(Decider):
             )
         return table
 
-    def _columns(self, first_row: int, rows: LabelTable) -> Any:
+    def _columns(self, first_row: int, rows: LabelTable, *codes: Any) -> Any:
         """Return the row and the label of each prediction."""
         chances = rows.values.astype(np.float64)
         if self.odds is not None:
@@ -79,21 +82,26 @@ class LabelDecision(Decider):
         return np.hstack([np.zeros((2, 0), dtype=np.intp), *each])
 
     def _decided(self, proba: Any, groups: Any) -> Any:
-        table = self._read(proba, groups)
-        return _sparse(self._pairs(table), table.shape)
+        from scipy import sparse
+
+        (matrix,) = self._read(proba, groups)
+        decide = partial(_drawn_pairs, (self,), np.ones(1), 0)
+        if is_sparse(matrix):
+            return _sparse(decide(0, matrix), matrix.shape)
+        parts = fold(lambda k, rows: [_sparse(decide(k, rows), rows.shape)], operator.add, matrix)
+        return sparse.vstack(parts, format="csr")
+
+    def _decide(self, proba: Any, groups: Any) -> Any:
+        return self.predict(proba, sensitive_features=groups)
 
     def _mixed(
         self, parts: Sequence[Any], weights: Array, proba: Any, seed: RandomState, groups: Any
     ) -> Any:
-        table = self._read(proba, groups)
-        drawn = draws(weights, int(generator(seed).integers(2**63)), 0, table.shape[0])
-        each = [part._pairs(table) for part in parts]
-        pairs = np.hstack([own[:, drawn[own[0]] == k] for k, own in enumerate(each)])
-        if is_sparse(proba):
-            return type(proba.tocsr())(_sparse(pairs, table.shape))
-        predicted = np.zeros(table.shape, dtype=np.int32)
-        predicted[tuple(pairs)] = 1
-        return predicted
+        (matrix,) = self._read(proba, groups)
+        decide = partial(_drawn_pairs, tuple(parts), weights, int(generator(seed).integers(2**63)))
+        if is_sparse(matrix):
+            return type(matrix.tocsr())(_sparse(decide(0, matrix), matrix.shape))
+        return map_rows(partial(_dense, decide), matrix, np.int32, len(self.classes))
 
     def _threshold(self) -> Array:
         if self.top_k is not None:
@@ -103,6 +111,21 @@ class LabelDecision(Decider):
     def __repr__(self) -> str:
         kind = "A threshold for each" if self.top_k is None else f"The top {self.top_k}"
         return f"<{kind} of {len(self.classes)} labels>"
+
+
+def _drawn_pairs(
+    parts: Sequence[LabelDecision], weights: Array, seed: int, first_row: int, rows: Any
+) -> Any:
+    """Return the row, within the block, and the label of each prediction of a mixture."""
+    table, drawn = label_table(rows, first_row), draws(weights, seed, first_row, rows.shape[0])
+    each = (part._pairs(table) for part in parts)
+    return np.hstack([own[:, drawn[own[0]] == k] for k, own in enumerate(each)])
+
+
+def _dense(decide: Callable[[int, Any], Any], first_row: int, rows: Any) -> Any:
+    predicted = np.zeros(rows.shape, dtype=np.int32)
+    predicted[tuple(decide(first_row, rows))] = 1
+    return predicted
 
 
 def _sparse(pairs: Any, shape: tuple[int, int]) -> Any:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import pickle
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fracopt.classification.data.probabilities import by_labels
+from fracopt.classification.data.label_table import indicator_table
 from fracopt.classification.rules import storage
 from fracopt.classification.rules.assessment import Assessment, HeldOut, assessed, check_confidence
 from fracopt.classification.rules.cuts import Cuts
@@ -19,13 +18,14 @@ from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.groups import ByGroup
 from fracopt.classification.rules.labels import LabelDecision
 from fracopt.classification.rules.report import report
+from fracopt.classification.rules.shares import ClassShares
 from fracopt.core.arrays import Array
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.ratios import quotient
 from fracopt.core.result import Result
-from fracopt.metrics.indicators import indicator_matrix
-from fracopt.metrics.labels import Labels, known_codes, label_array, ranks_on, scale_of
-from fracopt.metrics.metric import Metric, MetricLike, bind
+from fracopt.metrics.labels import KnownOrder, Labels, known_codes, label_array, ranks_on
+from fracopt.metrics.metric import MetricLike
+from fracopt.metrics.tables import scale_of
 from fracopt.metrics.tally import label_shares, row_weights
 from fracopt.metrics.truth import Truth
 
@@ -56,7 +56,8 @@ class Rule:
     Examples
     --------
     >>> import fracopt as fo
-    >>> rule = fo.tune(["ok", "ok", "ok", "spam"], [0.1, 0.2, 0.3, 0.4], metric="f1")
+    >>> f1 = fo.Metric("f1", pos_label="spam")
+    >>> rule = fo.tune(["ok", "ok", "ok", "spam"], [0.1, 0.2, 0.3, 0.4], f1)
     >>> rule
     <Rule for f1 on 2 classes: 0.0000 -> 1.0000>
     >>> rule.predict([0.3, 0.45]).tolist()
@@ -70,7 +71,7 @@ class Rule:
     decisions: tuple[Any, ...]
     weights: Array
     result: Result[RandomizedClassifier] | None
-    _shares: Array  # supports; then true positives and predicted shares, before and after
+    _shares: Array  # the fields of `ClassShares`, one after another
     _baseline: Any = None  # the untuned decision
     _goal: Goal | None = None  # unknown if it held a function, and the rule was stored
     _ranks: Array | None = None
@@ -92,7 +93,7 @@ class Rule:
     def threshold(self) -> Any:
         """For two classes: the second is predicted where its probability, or the score, is higher.
 
-        A rule with groups gives a dict by group, and one for many labels an array.
+        A rule with groups gives a dict by group, and a multilabel one an array.
         """
         return self._only("threshold")._threshold()
 
@@ -118,7 +119,7 @@ class Rule:
         It holds ``class``, ``support`` (a share), and ``precision``, ``recall`` and ``f1``, each
         with the endings ``_before`` and ``_after``.
         """
-        support, *counts = self._shares.reshape(5, -1)
+        support, *counts = ClassShares.of(self._shares)
         table = {"class": self.decisions[0].outcomes, "support": support}
         for when, (hits, predicted) in {"before": counts[:2], "after": counts[2:]}.items():
             table[f"precision_{when}"] = quotient(hits, predicted)
@@ -129,8 +130,9 @@ class Rule:
     def predict(
         self, proba: Any, *, random_state: RandomState = None, sensitive_features: Any = None
     ) -> Any:
-        """Return a label for each row, or an indicator matrix for many labels a row.
+        """Return a label for each row, or an indicator matrix if the rule is multilabel.
 
+        Columns that have names are matched by them, in `proba` and in `sensitive_features`.
         A Dask array gives a lazy Dask array, and a sparse matrix a sparse one. `random_state` seeds
         a randomized rule's draws. A rule that was tuned with `sensitive_features` needs them.
         """
@@ -175,7 +177,7 @@ class Rule:
         return report(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the rule as versioned JSON. An existing file is replaced whole, or not at all."""
+        """Write the rule as versioned JSON. A writable file is replaced whole, or not at all."""
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         storage.write(path, fields)
 
@@ -191,34 +193,45 @@ class Rule:
             )
         return self.decisions[0]
 
+    @property
+    def _known_order(self) -> KnownOrder:
+        """The `classes` with which to tune again on part of this rule's data."""
+        if self._ranks is None:
+            return KnownOrder(self.classes)
+        scale: list[Any] = [None] * (int(self._ranks.max()) + 1)  # a grade may have no class
+        for rank, label in zip(self._ranks, self.classes.tolist(), strict=True):
+            scale[int(rank)] = label
+        return KnownOrder(self.classes, scale)
+
+    def _on_scores(self, scale: float) -> Rule:
+        """Return the rule for decision scores, whose softmax at this scale it was tuned on."""
+
+        def scaled(decision: Any) -> Any:
+            if isinstance(decision, ByGroup):
+                return replace(decision, decisions=tuple(map(scaled, decision.decisions)))
+            return replace(decision, score_scale=scale)
+
+        decisions = tuple(map(scaled, self.decisions))
+        return replace(self, decisions=decisions, _baseline=scaled(self._baseline))
+
     def _goal_with(self, metric: MetricLike | None, constraints: Any) -> Goal:
-        if self._goal is not None:
-            own = self._goal.constraints if constraints is None else constraints
-            return Goal.of(self._goal.metric if metric is None else metric, own)
-        metric = self._evident_metric() if metric is None else metric
-        if metric is None or (constraints is None and self.constraints):
+        stored = () if self._goal is None else self._goal.constraints
+        if metric is None and self._goal is not None:
+            metric = self._goal.metric
+        if metric is None or (constraints is None and len(stored) < len(self.constraints)):
+            lacking = "metric= and constraints=" if self.constraints else "metric="
             raise ValueError(
                 f"The stored rule for {self.metric} does not hold all its definitions. Pass "
-                f"metric={' and constraints=' * bool(self.constraints)} again."
+                f"{lacking} again."
             )
-        return Goal.of(metric, constraints)
-
-    def _evident_metric(self) -> Metric | None:
-        """Return the metric of this name, if it gives both stored scores without parameters."""
-        supports, *counts = self._shares.reshape(5, -1)
-        with suppress(TypeError, ValueError):
-            form = bind(metric := Metric(self.metric), Truth(supports, self.classes.tolist()))
-            scores = form.values(np.reshape(counts, (2, -1)))
-            if np.allclose(scores, [self.score_before, self.score_after], rtol=0, atol=1e-9):
-                return metric
-        return None
+        return Goal.of(metric, stored if constraints is None else constraints)
 
     def _held_out(self, y: Any, shape: tuple[int, ...], sample_weight: Any, groups: Any) -> HeldOut:
         """Check the truth for predictions of this shape."""
         first, labels = self.decisions[0], self.classes.tolist()
         many, count = isinstance(first, LabelDecision), len(first.outcomes)
         if many:
-            actual = indicator_matrix("y", by_labels(y, labels))
+            actual = indicator_table("y", y, labels)
             if actual.shape != shape:
                 raise ValueError(f"y has shape {actual.shape}, but proba has {shape}.")
         else:
@@ -226,7 +239,8 @@ class Rule:
         weights = row_weights(sample_weight, y=actual.shape[0], proba=shape[0])
         ranks = ranks_on(scale_of(y), labels) if self._ranks is None else self._ranks
         truth = Truth(np.zeros(0), labels, ranks, self._actions, many)
-        codes = first.codes(groups) if isinstance(first, ByGroup) else np.zeros(shape[0], np.intp)
+        codes = first.codes(groups) if isinstance(first, ByGroup) else np.zeros(shape[0])
+        codes = np.asarray(codes, np.intp)
         if many:
             truth = replace(truth, supports=label_shares(actual, weights))
         else:

@@ -9,21 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from fracopt.classification.rules.encoding import decode, encode
+from fracopt.classification.rules.migrations import migrated
 
-#: The newest version. A rule is written in the oldest that can hold it.
-FORMAT, VERSION = "fracopt-rule", 2
+#: The newest version, in which every rule is written.
+FORMAT, VERSION = "fracopt-rule", 3
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Write a rule's fields to a neighbouring file, and move that into place."""
-    version, content = encode(fields)
-    document = {"format": FORMAT, "version": version, "sha256": _digest(content), "rule": content}
+    content = encode(fields)
+    document = {"format": FORMAT, "version": VERSION, "sha256": _digest(content), "rule": content}
     text = json.dumps(document, indent=1, allow_nan=False) + "\n"
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} is missing.")
     if target.exists() and not target.is_file():  # moving a file there would destroy it
         raise OSError(f"Cannot save to {path}: it is a folder, a pipe or a device, not a file.")
+    if target.exists() and not os.access(target, os.W_OK):  # a move asks only the folder
+        raise PermissionError(f"Cannot save to {path}: the file is read-only.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as file:
@@ -58,7 +61,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if document.get("sha256") != _digest(document.get("rule")):
         raise ValueError(f"{path} is damaged or was edited: its checksum does not match.")
     try:
-        return decode(document["rule"])
+        fields = decode(document["rule"])
+        return fields if version == VERSION else migrated(fields)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks the field {error}.") from None
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:

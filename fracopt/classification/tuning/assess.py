@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fracopt.classification.data.probabilities import as_numbers, by_labels
+from fracopt.classification.data.probabilities import as_numbers
 from fracopt.classification.rules.assessment import Assessment, HeldOut, assessed, check_confidence
 from fracopt.classification.rules.groups import ByGroup
 from fracopt.classification.rules.rule import Rule
@@ -16,8 +16,8 @@ from fracopt.classification.tuning.tune import tune
 from fracopt.core.arrays import is_sparse
 from fracopt.core.checks import RandomState, check_count, generator
 from fracopt.metrics.indicators import is_indicator
-from fracopt.metrics.labels import scale_of
 from fracopt.metrics.metric import MetricLike
+from fracopt.metrics.tables import scale_of
 
 #: The folds are drawn anew until this many rows have been held out, but at most that many times.
 #: It steadies the estimate where rows are few, and tuning is quick.
@@ -93,8 +93,8 @@ def cross_fitted(
     rng: np.random.Generator,
 ) -> Assessment:
     """Assess the tuning that gave `rule`, and that has thereby checked all the arguments."""
-    goal, first, labels = rule._goal_with(None, None), rule.decisions[0], rule.classes.tolist()
-    proba = proba.tocsr() if is_sparse(proba) else as_numbers(by_labels(proba, labels), "proba")
+    goal, first = rule._goal_with(None, None), rule.decisions[0]
+    proba = proba.tocsr() if is_sparse(proba) else as_numbers(first._table(proba), "proba")
     before = rule._baseline._decided(proba, None)
     rows = rule._held_out(
         y, before.shape, options.get("sample_weight"), options.get("sensitive_features")

@@ -1,5 +1,7 @@
 """`tune_cuts`: the best ordered cut points on any real score."""
 
+import math
+import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -21,8 +23,10 @@ from fracopt.classification.tuning.strategies import Found, solve_from
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.constraints import Constraint
+from fracopt.core.options import check_time_limit
 from fracopt.core.result import Status
 from fracopt.metrics.labels import (
+    KnownOrder,
     Labels,
     brief,
     class_array,
@@ -30,10 +34,11 @@ from fracopt.metrics.labels import (
     in_order,
     known_codes,
     label_array,
-    ranks_on,
-    scale_of,
+    refuse_words,
+    stated_ranks,
 )
 from fracopt.metrics.metric import MetricLike
+from fracopt.metrics.tables import scale_of
 from fracopt.metrics.tally import row_weights
 from fracopt.metrics.truth import Truth
 
@@ -53,6 +58,7 @@ def tune_cuts(
     random_state: RandomState = 0,
     *,
     randomized: bool = False,
+    time_limit: float | None = None,
     progress: bool = False,
 ) -> Rule:
     """Cut a real score into ordered classes, such that a metric is best.
@@ -69,8 +75,8 @@ def tune_cuts(
         Shape (N,): finite numbers that rise with the class, such as a regression or a margin.
     classes
         The classes from the lowest score to the highest. By default the categories of an ordered
-        categorical, and otherwise the sorted labels.
-    metric, sample_weight, constraints, random_state, randomized, progress
+        categorical, and otherwise the sorted labels. Words are never sorted, so they need either.
+    metric, sample_weight, constraints, random_state, randomized, time_limit, progress
         As for `tune`.
 
     Returns
@@ -88,6 +94,8 @@ def tune_cuts(
     >>> rule, rule.cuts, rule.result.status.name
     (<Rule for cohen_kappa on 3 classes: 0.3043 -> 0.8298>, array([0.95, 1.1 ]), 'OPTIMAL')
     """
+    check_time_limit(time_limit)
+    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     labels, scores = label_array("y", y), finite_scores(0, score_vector(score))
     given = row_weights(sample_weight, y=len(labels), score=len(scores))
@@ -101,18 +109,21 @@ def tune_cuts(
     if np.count_nonzero(supports) < 2:
         only = listed[int(supports.argmax())]
         raise ValueError(f"y has only one class, {only!r}. Tuning needs at least two.")
-    truth = Truth(supports, listed, ranks_on(scale_of(y), listed, classes is not None))
+    truth = Truth(supports, listed, stated_ranks(y, classes, listed))
     problem = MetricProblem.of(goal, truth)
     oracle = CutOracle(scores, codes, weights, order, truth, problem.metric.space, size)  # type: ignore[arg-type]
-    _check_order(oracle)
+    if not isinstance(classes, KnownOrder):
+        _check_order(oracle)
     baseline = _untuned_cuts(oracle)
     search = partial(_search, baseline)
-    return Tuning(goal, problem, [oracle], search, baseline, rng, randomized).run(progress)
+    tuning = Tuning(goal, problem, [oracle], search, baseline, rng, randomized, deadline=deadline)
+    return tuning.run(progress)
 
 
 def _grades(labels: Labels, stated: Any) -> Labels:
     if stated is None:
         stated = np.array(in_order("y", distinct("y", labels)), dtype=labels.dtype)
+        refuse_words(stated.tolist())
     if len(grades := class_array("classes", stated)) > MAX_GRADES:
         raise ValueError(
             f"There are {len(grades):,} classes, and cuts are limited to {MAX_GRADES}. Is y "
@@ -139,18 +150,25 @@ def _search(baseline: Array, candidates: Candidates, problem: MetricProblem) -> 
     oracle: CutOracle = candidates.oracle
     n, untuned = oracle.space.n, oracle.places(baseline)
     candidates.count(oracle.cuts[[untuned, _places_for(oracle, oracle.truth.supports)]])
+    if problem.constraints:  # one class for all rows meets many, should time run out
+        candidates.count(oracle.cuts[-np.triu(np.ones((n, n - 1), dtype=np.intp))])
     result = solve_from(candidates, problem)
     if result.interrupted or (result.status is Status.OPTIMAL and len(result.mixture) == 1):
         return result
     near = _places_for(oracle, oracle.space.margins(result.x.ravel())[n:])
     starts = [near, oracle.places(candidates.rules[problem.best(candidates.points)]), untuned]
-    places = best_choice(oracle.points, [len(oracle.cuts)] * (n - 1), starts, problem, ordered=True)
+
+    def points(places: Any) -> Array:
+        candidates.advance("refining")
+        return oracle.points(places)
+
+    places = best_choice(points, [len(oracle.cuts)] * (n - 1), starts, problem, ordered=True)
     candidates.count(oracle.cuts[places][None])
     return result
 
 
 def _check_order(oracle: CutOracle) -> None:
-    """Warn if a class has clearly lower scores than the one before, by Mann and Whitney's test."""
+    """Compare each class's scores with those of the one before, by Mann and Whitney's test."""
     present = np.flatnonzero(oracle.truth.supports)
     shares, rows = (
         oracle.below[present] / oracle.below[present, -1:],
@@ -158,7 +176,13 @@ def _check_order(oracle: CutOracle) -> None:
     )
     above = (np.diff(shares[1:], axis=1) * (shares[:-1, :-1] + shares[:-1, 1:])).sum(axis=1) / 2
     errors = np.sqrt((rows[1:] + rows[:-1] + 1) / (12 * rows[1:] * rows[:-1]))
-    if (wrong := np.flatnonzero(0.5 - above > MISPLACED * errors)).size:
+    falls = (0.5 - above) / errors
+    if falls.sum() > MISPLACED * math.sqrt(len(falls)) and falls.min() > -MISPLACED:
+        raise ValueError(
+            f"The score falls as the classes rise from low to high: {brief(oracle.classes)}. "
+            "Negate the score, or list the classes from the lowest score up with classes=."
+        )
+    if (wrong := np.flatnonzero(falls > MISPLACED)).size:
         first, second = oracle.classes[present[wrong[0] : wrong[0] + 2]].tolist()
         warnings.warn(
             f"The class {second!r} has lower scores than {first!r}, yet the classes were read from "

@@ -1,7 +1,9 @@
 """`tune_multilabel`: the best rule for a metric, where a row may have many labels."""
 
+import math
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fracopt.classification.data.label_table import label_table
-from fracopt.classification.data.probabilities import by_labels, column_names
+from fracopt.classification.data.blocks import in_memory
+from fracopt.classification.data.label_table import indicator_table, label_matrix, label_table
 from fracopt.classification.oracles.inputs import weigh
-from fracopt.classification.oracles.label_columns import LabelColumns
+from fracopt.classification.oracles.label_columns import Column, LabelColumns, StoredColumns
 from fracopt.classification.oracles.labels import EachLabel, TopLabels
-from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration
+from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration, binned, calibrate
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
 from fracopt.classification.tuning.candidates import Candidates
@@ -25,11 +27,12 @@ from fracopt.classification.tuning.strategies import Found, search_scores
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.checks import RandomState, check_count, generator
 from fracopt.core.constraints import Constraint
+from fracopt.core.options import check_time_limit
 from fracopt.core.problem import SUMS
 from fracopt.core.result import Status
-from fracopt.metrics.indicators import indicator_matrix
 from fracopt.metrics.labels import brief, class_array
 from fracopt.metrics.metric import MetricLike
+from fracopt.metrics.tables import column_names, column_order, names_in_order
 from fracopt.metrics.tally import label_shares, row_weights
 from fracopt.metrics.truth import Truth
 
@@ -39,6 +42,8 @@ TRUST = 0.75
 LEAST_POSITIVES = 200
 #: For up to this many labels, thresholds are also searched directly.
 FEW_LABELS = 16
+#: A search that is cut short still tries these thresholds, each shared by all labels.
+QUICK_CUTS = np.array([0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9, 1])
 
 
 def tune_multilabel(
@@ -51,6 +56,7 @@ def tune_multilabel(
     sample_weight: Any = None,
     constraints: Sequence[Constraint] = (),
     random_state: RandomState = 0,
+    time_limit: float | None = None,
     progress: bool = False,
 ) -> Rule:
     """Find one deterministic rule that turns probabilities into each row's set of labels.
@@ -67,15 +73,17 @@ def tune_multilabel(
         and is predicted where its probability exceeds 0.5.
     proba
         Shape (N, n), dense or sparse; the cost follows the stored entries. A label whose
-        probability is 0, or is not stored, is no candidate for that row.
+        probability is 0, or is not stored, is no candidate for that row. It may be memory-mapped,
+        or a Dask array.
     metric
         Any metric of each label's tp, fp, fn and tn, by name or as a function.
     top_k
         Predict exactly this many labels a row. A row with fewer candidates gets them all, and is
         filled up with the labels whose false alarms cost least.
     classes
-        The labels' names; by default a data frame's column names, or else 0 to n - 1.
-    sample_weight, constraints, random_state, progress
+        The labels' names; by default a data frame's column names, or else 0 to n - 1. Columns
+        that have these names are matched by name.
+    sample_weight, constraints, random_state, time_limit, progress
         As for `tune`.
 
     Examples
@@ -89,15 +97,16 @@ def tune_multilabel(
     >>> rule.predict([[0.3, 0.2]]).tolist()
     [[1, 0]]
     """
+    check_time_limit(time_limit)
+    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     named = column_names(Y) or column_names(proba)
     if classes is not None:
         named = class_array("classes", classes).tolist()
-    actual = indicator_matrix("Y", by_labels(Y, named or []))
-    table = label_table(by_labels(proba, named or []))
-    if actual.shape != table.shape:
-        raise ValueError(f"Y has shape {actual.shape}, but proba has {table.shape}.")
-    count, n = table.shape
+    actual, matrix = indicator_table("Y", Y, named or []), label_matrix(proba, named or [])
+    if actual.shape != matrix.shape:
+        raise ValueError(f"Y has shape {actual.shape}, but proba has {matrix.shape}.")
+    count, n = matrix.shape
     names = read_only(class_array("classes", np.arange(n) if named is None else named))
     if len(names) != n:
         raise ValueError(f"classes names {len(names)} labels, but proba has {n} columns.")
@@ -120,47 +129,71 @@ def tune_multilabel(
             "be tuned. It is predicted where its probability exceeds 0.5.",
             stacklevel=2,
         )
-    problem, columns = MetricProblem.of(goal, truth), LabelColumns.of(table, actual)
-    trust = TRUST if truth.supports.sum() * size >= LEAST_POSITIVES else 0.0
-    calibration = columns.calibrated(weights * size) if trust else Calibration(1.0, np.zeros(n))
-    targets, blend = _blended(columns, calibration, trust, weights, truth)
-
-    shared: dict[str, Any] = {"classes": names, "truth": truth, "space": problem.metric.space}
-    shared |= {"size": size, "weights": weights, "untuned": untuned}
-    oracles: list[Any]
-    if top_k is None:
-        oracles = [EachLabel(**shared, heuristic=False, columns=columns, targets=columns.hits)]
-        smooth: Any = replace(oracles[0], truth=blend, targets=targets)
+    problem = MetricProblem.of(goal, truth)
+    source: LabelColumns | StoredColumns
+    if in_memory(matrix):
+        matrix = label_table(matrix)
+        source = LabelColumns.of(matrix, actual, weights)
     else:
-        del columns, targets
-        shared |= {
-            "table": table,
-            "actual": actual,
-            "top_k": int(top_k),
-            "calibration": calibration,
-        }
-        odds = np.exp(
-            (calibration.biases / calibration.slope).clip(-MAX_LOGIT, MAX_LOGIT) * ~untuned
-        )
-        oracles = [TopLabels(**shared, heuristic=True, odds=read_only(odds), trust=0.0)]
-        smooth = replace(oracles[0], truth=blend, trust=trust)
+        source = StoredColumns(matrix, actual.tocsc(), weights)
+    trust = TRUST if truth.supports.sum() * size >= LEAST_POSITIVES else 0.0
+    calibration, blend = _calibrated(source, truth, size, trust)
+
+    kept = names_in_order(proba, column_order("proba", proba, names.tolist()))
+    shared: dict[str, Any] = {"classes": names, "truth": truth, "space": problem.metric.space}
+    shared |= {"size": size, "names": kept, "untuned": untuned}
+    oracle: Any
+    if top_k is None:
+        columns, targets = source.with_targets(calibration, trust)
+        oracle = EachLabel(**shared, heuristic=False, columns=columns, targets=columns.hits)
+        smooth: Any = replace(oracle, truth=blend, targets=targets)
+    else:
+        shared |= {"table": matrix, "actual": actual, "weights": weights, "top_k": int(top_k)}
+        logits = (calibration.biases / calibration.slope).clip(-MAX_LOGIT, MAX_LOGIT)
+        odds = read_only(np.exp(logits * ~untuned))
+        oracle = TopLabels(**shared, heuristic=True, odds=odds, calibration=calibration, trust=0.0)
+        smooth = replace(oracle, truth=blend, trust=trust)
+    del source
     free = MetricProblem.of(replace(goal, constraints=()), blend)
-    search = partial(_search_blend, smooth, free) if trust else _search
-    plain = replace(oracles[0], untuned=np.zeros(n, bool), **{"odds": np.ones(n)} if top_k else {})
+    search = partial(_or_quick_rules, partial(_search_blend, smooth, free) if trust else _search)
+    plain = replace(oracle, untuned=np.zeros(n, bool), **{"odds": np.ones(n)} if top_k else {})
     baseline = plain.weighting(np.ones((1, n)))[0]
-    return Tuning(goal, problem, oracles, search, baseline, rng, untuned=plain).run(progress)
+    tuning = Tuning(
+        goal, problem, [oracle], search, baseline, rng, untuned=plain, deadline=deadline
+    )
+    return tuning.run(progress)
 
 
-def _blended(
-    columns: LabelColumns, calibration: Calibration, trust: float, weights: Array, truth: Truth
-) -> tuple[Any, Truth]:
-    """Return each entry's target, and the truth whose supports are the targets' sums."""
-    targets, supports = columns.hits.astype(np.float32), truth.supports.copy()
-    for label, span in enumerate(columns.spans() if trust else ()):
-        shifts = trust * (calibration.chances(label, columns.values[span]) - columns.hits[span])
-        targets[span] += shifts
-        supports[label] += weights[columns.rows[span]] @ shifts
-    return targets, replace(truth, supports=np.where(truth.supports > 0, supports, 0.0))
+def _calibrated(
+    source: LabelColumns | StoredColumns, truth: Truth, size: float, trust: float
+) -> tuple[Calibration, Truth]:
+    """Return a calibration of all labels, and the truth whose supports are the targets' sums."""
+    if not trust:
+        return Calibration(1.0, np.zeros(len(truth.labels))), truth
+    calibration = calibrate(
+        source.each(lambda own: binned(own.values, own.weights * size, own.hits))
+    )
+
+    def added(own: Column) -> float:
+        return float(own.weights @ (calibration.chances(own.label, own.values) - own.hits))
+
+    supports = truth.supports + trust * np.array(source.each(added))
+    return calibration, replace(truth, supports=np.where(truth.supports > 0, supports, 0.0))
+
+
+def _or_quick_rules(
+    search: Callable[[Candidates, MetricProblem], Found],
+    candidates: Candidates,
+    problem: MetricProblem,
+) -> Found:
+    """Search, and if time runs out add rules that need no search, to meet a constraint."""
+    try:
+        return search(candidates, problem)
+    finally:
+        if not candidates.time_left and isinstance(candidates.oracle, EachLabel):
+            rules = np.ones((len(QUICK_CUTS), 2, candidates.oracle.space.n))
+            rules[:, 1] = -QUICK_CUTS[:, None]
+            candidates.count(rules)
 
 
 def _search_blend(
@@ -207,6 +240,7 @@ def _search(candidates: Candidates, problem: MetricProblem) -> Found:
     cuts, lists = zip(*map(oracle.choices, range(n)), strict=True)
 
     def points(choices: Any) -> Array:
+        candidates.advance("refining")
         each = [own[chosen] for own, chosen in zip(lists, choices.T, strict=True)]
         return np.stack(each, axis=2).reshape(len(choices), -1)
 

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fracopt.classification.data.probabilities import column_names
+from fracopt.classification.data.blocks import aligned
+from fracopt.classification.oracles.column_order import check_column_order
 from fracopt.classification.oracles.groups import PerGroup
 from fracopt.classification.oracles.inputs import read_sample
 from fracopt.classification.oracles.plugin import PlugIn
 from fracopt.classification.oracles.recalibration import recalibrate
 from fracopt.classification.oracles.sample import Sample
 from fracopt.classification.rules.goal import Goal
-from fracopt.classification.rules.groups import members, read_groups
+from fracopt.classification.rules.groups import GroupColumns
 from fracopt.classification.rules.rule import Rule
 from fracopt.classification.tuning.choice import Tuning
 from fracopt.classification.tuning.groups import search_groups, warn_of_small_groups
@@ -29,15 +30,13 @@ from fracopt.core.arrays import Array, Mask
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.constraints import Constraint
 from fracopt.core.options import check_time_limit
-from fracopt.metrics.labels import brief, check_same_length, class_array
+from fracopt.metrics.labels import KnownOrder, brief, check_same_length, class_array
 from fracopt.metrics.metric import MetricLike, bind
 from fracopt.metrics.space import Cells
 from fracopt.solvers.oracle.steps import finite_slopes
 
 logger = logging.getLogger("fracopt")
 
-#: A model that does worse than guessing by this many standard errors has its columns mixed up.
-WORSE_THAN_CHANCE = 5.0
 #: A parity compares every two groups, so its cost grows with the square of their number.
 MAX_GROUPS = 128
 
@@ -73,8 +72,8 @@ def tune(
         A name from `Metric.names`, a function of the symbolic confusion matrix, a `SumOfRatios`
         of n-by-n matrices, or a `Metric`.
     classes
-        The label of each column, in order. By default a data frame's column names if they are the
-        labels, and otherwise the sorted labels.
+        The label of each column, in order. By default a table's column names if they are the
+        labels, and otherwise the sorted labels. Columns named like the classes are matched by name.
     sample_weight
         Shape (N,), non-negative. Integer weights act as repeated rows.
     constraints
@@ -99,6 +98,8 @@ def tune(
 
     Raises
     ------
+    ValueError
+        If the probabilities do far worse than guessing, and would not in another column order.
     UnmetConstraintsError
         If no rule was found that meets the constraints. It gives the closest figures reached.
 
@@ -116,17 +117,19 @@ def tune(
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     sample = read_sample(y, proba, classes, sample_weight)
+    if y is not None and not isinstance(classes, KnownOrder):
+        check_column_order(sample)
     if actions is not None:
         sample = replace(sample, actions=tuple(class_array("actions", actions).tolist()))
-    truth, rows = sample.truth, []
+    truth, groups = sample.truth, {}
     if sensitive_features is not None:
-        groups = _rows_by_group(sample, sensitive_features)
-        rows, parts = list(groups.values()), map(sample.rows, groups.values())
-        shares = [part.truth.supports * part.total / sample.total for part in parts]
+        features = GroupColumns.of(sensitive_features)
+        groups = _samples_by_group(sample, features)
+        shares = [part.truth.supports * part.total / sample.total for part in groups.values()]
         truth = replace(truth, groups=dict(zip(groups, shares, strict=True)))
     problem = MetricProblem.of(goal, truth)
     space: Any = problem.metric.space
-    sample = sample.on(space.base if rows else space)
+    sample = sample.on(space.base if groups else space)
     untuned, samples = _untuned_classes(sample, goal), [sample]
     # No recalibration changes the order of one score, and without labels there is none to fit.
     fixed = sample.codes is None or len(truth.supports) == 2
@@ -137,32 +140,37 @@ def tune(
     oracles: list[Any] = [PlugIn(each, untuned) for each in samples]
     baseline = _argmax(oracles[-1], goal)
     search: Any = search_plug_in
-    if rows:
+    if groups:
         warn_of_small_groups(problem, truth, sample.size)
-        features = tuple(column_names(sensitive_features) or ()) or None
-        own = [[PlugIn(each.rows(chosen), untuned) for chosen in rows] for each in samples]
-        oracles = [PerGroup(each, truth, space, features) for each in own]
+        own = [
+            [PlugIn(_alike(part, each), untuned) for part in groups.values()] for each in samples
+        ]
+        oracles = [PerGroup(each, truth, space, features.names) for each in own]
         search = partial(search_groups, randomized)
         baseline = oracles[-1].shared(baseline[None])[0]
     tuning = Tuning(goal, problem, oracles, search, baseline, rng, randomized, deadline=deadline)
-    rule = tuning.run(progress)
-    if not sample.barred.any():
-        _check_column_order(sample, rule._shares.reshape(5, -1)[1:3, : len(sample.classes)])
-    return rule
+    return tuning.run(progress)
 
 
-def _rows_by_group(sample: Sample, sensitive_features: Any) -> dict[Any, Any]:
+def _samples_by_group(sample: Sample, features: GroupColumns) -> dict[Any, Sample]:
     """Return the rows of each group that has any weight."""
-    names, codes = read_groups(sensitive_features)
-    check_same_length(proba=len(sample.proba), sensitive_features=len(codes))
+    check_same_length(proba=len(sample.proba), sensitive_features=len(features))
+    names = features.occurring()
     if len(names) > MAX_GROUPS:
         raise ValueError(
             f"sensitive_features has {len(names):,} groups, and the limit is {MAX_GROUPS}. Put a "
             "number such as age into bands, or merge small groups."
         )
-    masses = np.bincount(codes, None if sample.weights is None else np.asarray(sample.weights))
-    each = zip(names, members(codes, len(names)), masses, strict=True)
-    return {name: rows for name, rows, mass in each if mass}
+    codes = aligned(features.codes(names), sample.proba)
+    parts = {name: sample.rows(codes == code) for code, name in enumerate(names)}
+    return {name: part for name, part in parts.items() if part.total}
+
+
+def _alike(part: Sample, whole: Sample) -> Sample:
+    """Return some raw rows in the space of the whole sample, and with its recalibration."""
+    if whole.class_weights is not None and part.class_weights is None:
+        part = part.recalibrated(whole.class_weights)
+    return part.on(whole.space)
 
 
 def _argmax(oracle: PlugIn, goal: Goal) -> Array:
@@ -182,21 +190,6 @@ def _argmax(oracle: PlugIn, goal: Goal) -> Array:
     best = np.where(sample.barred, -np.inf, gains).argmax(axis=1)
     chosen = np.where(sample.barred, best, np.arange(space.n))
     return np.vstack([np.eye(space.n)[chosen], np.zeros(space.n)])
-
-
-def _check_column_order(sample: Sample, argmax: Array) -> None:
-    """Warn if argmax finds some class far less often than guessing would."""
-    hits, predicted = argmax
-    chance = sample.supports * predicted
-    variance = chance * (1 - sample.supports) * (1 - predicted) / sample.size
-    worse = (chance - hits) * np.abs(chance - hits) > WORSE_THAN_CHANCE**2 * variance + 1e-20
-    if worse.any():
-        warnings.warn(
-            f"The model does worse than guessing for {brief(sample.classes[worse])}. The columns "
-            f"of proba were read as {brief(sample.classes)}, and a single score as that of the "
-            "second class. If that is the wrong order, give the right one with classes=.",
-            stacklevel=3,
-        )
 
 
 def _untuned_classes(sample: Sample, goal: Goal) -> Mask | None:

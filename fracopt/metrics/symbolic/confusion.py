@@ -1,6 +1,5 @@
 """The symbolic confusion matrix that a metric's function receives."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,7 +15,7 @@ from fracopt.core.objective import Custom
 from fracopt.core.ratios import SumOfRatios
 from fracopt.metrics.affine import ConfusionAffine, LabelAffine, check_cell_classes
 from fracopt.metrics.bound import BoundTerms
-from fracopt.metrics.labels import brief
+from fracopt.metrics.labels import brief, default_positive
 from fracopt.metrics.symbolic.algebra import Fractions, Part, ScalarExpression, Terms, join
 from fracopt.metrics.symbolic.expression import Expression, Formula
 from fracopt.metrics.truth import Truth
@@ -115,22 +114,12 @@ class Confusion:
 
     @property
     def ranks(self) -> Array:
-        """Each class's place on an ordered scale: an ordered categorical's, or else 0, 1, 2, ..."""
-        if self._truth.ranks is not None:
-            return self._truth.ranks
-        whole = all(isinstance(label, int | float) for label in self.labels)
-        if whole and not np.allclose(steps := np.diff(np.array(self.labels, float)), steps[:1]):
-            warnings.warn(
-                f"The grades {brief(self.labels)} are unevenly spaced, but count as equal steps. "
-                "If some grade does not occur, list the whole scale: with labels= in score, "
-                "classes= in tuning, or an ordered categorical.",
-                stacklevel=2,
-            )
-        return np.arange(len(self.labels), dtype=np.float64)
+        """Each class's place on an ordered scale: the stated one, or else among sorted numbers."""
+        return self._truth.ordered_ranks()
 
     @cached_property
     def positive(self) -> int:
-        """The index of `pos_label`. By default 1 among 0, 1 and -1, and else the second of two."""
+        """The index of `pos_label`. Among the labels 0 and 1, or -1 and 1, it is 1 by default."""
         if self._pos_label is not None:
             return self.index(self._pos_label)
         count = len(self._truth.supports) - len(self._columns) + len(self.labels)
@@ -141,13 +130,7 @@ class Confusion:
             )
         if self._truth.multilabel:
             return 0
-        conventional = set(self.labels) <= {0, 1} or set(self.labels) <= {-1, 1}
-        if not conventional and count == 1:
-            raise ValueError(
-                f"Only the class {self.labels[0]!r} occurs, so it is unknown whether that is the "
-                "positive one. Name the positive class with pos_label= in Metric."
-            )
-        return self.index(1) if conventional else len(self.labels) - 1
+        return self.index(default_positive(self.labels))
 
     def index(self, label: Any) -> int:
         """Return the position of a class. Actions that are no class follow the classes."""

@@ -1,0 +1,91 @@
+"""Refuse probabilities whose columns are evidently in another order than the classes."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fracopt.classification.data.probabilities import Floats
+from fracopt.classification.oracles.sample import Sample
+from fracopt.core.arrays import Array
+from fracopt.core.ratios import quotient
+from fracopt.metrics.labels import brief
+
+#: Doing worse than guessing by this many standard errors is no accident.
+WORSE_THAN_CHANCE = 5.0
+#: The check reads about this many evenly spaced rows, and that many of the commonest classes.
+ROWS, CLASSES = 2**15, 64
+#: A column whose variance is below this share of its mean square is constant but for rounding.
+CONSTANT = 1e-12
+
+
+def check_column_order(sample: Sample) -> None:
+    """Raise if the model does far worse than guessing, and would not in another column order."""
+    common = np.sort(np.argsort(-sample.supports, kind="stable")[:CLASSES])
+    step, n = max(len(sample.proba) // ROWS, 1), len(common)
+    moments = sample.fold(partial(_moments, common, step))
+    masses, (squares, rows, weight_squares) = moments[:n], moments[n:]
+    if np.count_nonzero(rows) < 2:
+        return
+    # Count in independent rows, by Kish's effective size, whatever the unit of the weights.
+    unit = rows.sum() / weight_squares.sum()
+    masses, squares, rows = masses * unit, squares * unit, rows * unit
+    scores = _correlation_scores(masses, squares, rows)
+    if not _far_worse(scores, masses):
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    best = linear_sum_assignment(scores, maximize=True)[1]
+    if _far_worse(scores[:, best], masses[:, best]):
+        return
+    likely = sample.classes.copy()
+    likely[common[best]] = sample.classes[common]
+    single = ", and a single column as the second class" if n == 2 else ""
+    raise ValueError(
+        f"The probabilities do far worse than guessing. Their columns were read as "
+        f"{brief(sample.classes)}{single}, but fit the order {brief(likely)}. Give the model's "
+        "own order with classes=, such as its classes_, or correct the columns' names."
+    )
+
+
+def _moments(common: Any, step: int, block: Floats, codes: Any, weights: Any) -> Array:
+    """Return each class's sum of each column; then the squares, weights and squared weights."""
+    n, place = len(common), np.full(block.shape[1], -1)
+    place[common] = np.arange(n)
+    rows = step * np.flatnonzero(place[codes[::step]] >= 0)
+    own, values = place[codes[rows]], block[np.ix_(rows, common)].astype(np.float64)
+    masses = np.ones(len(rows)) if weights is None else weights[rows].astype(np.float64)
+    sums = np.column_stack([np.bincount(own, masses * column, n) for column in values.T])
+    by_class = [np.bincount(own, each, n) for each in (masses, masses**2)]
+    return np.vstack([sums, masses @ values**2, *by_class])
+
+
+def _correlation_scores(masses: Array, squares: Array, rows: Array) -> Array:
+    """Return the correlation of each class with each column, in standard errors."""
+    total = rows.sum()
+    shares, means = rows / total, masses.sum(axis=0) / total
+    variances = squares / total - means**2
+    variances[variances < CONSTANT * squares / total] = 0.0
+    spreads = np.sqrt(total * np.outer(shares * (1 - shares), variances))
+    return quotient(masses - np.outer(rows, means), spreads)
+
+
+def _far_worse(scores: Array, masses: Array) -> bool:
+    """Tell whether a class's own column is far below chance, or some classes' among themselves."""
+    if scores.diagonal().min() < -WORSE_THAN_CHANCE:
+        return True
+    # Among many classes a wrong column is only a little below chance, but most classes have one.
+    lost = (scores.diagonal() < 0) & (scores.max(axis=1) > 2 * WORSE_THAN_CHANCE)
+    if masses[lost].sum() > masses.sum() / 2:
+        return True
+    # Rare classes that are mixed up still differ from a common one, so test them without it.
+    strays = scores.diagonal() < scores.max(axis=1)
+    table = masses[np.ix_(strays, strays)]
+    if not (total := table.sum()):
+        return False
+    # The test of Cohen's kappa, which is cautious here: probabilities vary less than counts.
+    actual, predicted = table.sum(axis=1) / total, table.sum(axis=0) / total
+    chance = actual @ predicted
+    variance = (chance + chance**2 - (actual * predicted) @ (actual + predicted)) / total
+    deficit = chance - table.trace() / total
+    return bool(deficit > WORSE_THAN_CHANCE * max(variance, CONSTANT) ** 0.5)
