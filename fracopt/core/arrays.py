@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
 Shape: TypeAlias = tuple[int, ...]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a SciPy CSR array
 

@@ -1,20 +1,20 @@
 """How the tree bounds, tightens and splits a box of curved ratios. `envelopes` has the programs."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from fracopt.core import clock
-from fracopt.core.arrays import Array
+from fracopt.core.arrays import Array, Indices
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import Attempt
+from fracopt.solvers.conic.benson import Benson
 from fracopt.solvers.conic.envelopes import OUTWARD, Envelopes
-from fracopt.solvers.conic.incumbent import ConicIncumbent
 from fracopt.solvers.conic.joint import R, S, T
 from fracopt.solvers.conic.search import ConicSearch
 from fracopt.solvers.tree.boxes import NARROWEST, RATIO_PREFERENCE
-from fracopt.solvers.tree.interface import EMPTY, Enough, Restrictable, Solution
+from fracopt.solvers.tree.interface import Scale
+from fracopt.solvers.tree.stepwise import EMPTY, Enough, Relaxed, Restrictable
 from fracopt.solvers.tree.tightening import WORTHWHILE
 
 #: Clarabel is asked for this share of the gap that is left, within these limits.
@@ -31,13 +31,8 @@ OPEN_SPLIT = 4.0
 BY_WORD = "if Clarabel's optima are right, as the set has no proven range"
 
 
-class ConicPlace(NamedTuple):
-    sides: Array  # the program's r and t
-    errors: Array  # by how much each r raises the scaled objective above that of s / t
-
-
 class ConicRelaxation(Restrictable):
-    incumbent: ConicIncumbent
+    search: ConicSearch
     noise = math.inf  # a gap that no term's error explains is never cured by a smaller box
 
     def __init__(self, search: ConicSearch) -> None:
@@ -50,14 +45,21 @@ class ConicRelaxation(Restrictable):
             self.search.update_bound(
                 highest + OUTWARD * abs(highest) + self.problem.noise(search.point)
             )
-        self.incumbent = ConicIncumbent(search)
+        self._benson = Benson(search)
+        self._starts = self._benson.starts()
+        if self.problem.integer is None and search.options.certify:  # no local method has run
+            self.explore()
+        self._polished = search.value
+        sizes = [abs(v) for v in (search.value, self.problem.centre.value) if math.isfinite(v)]
+        size = max(sizes, default=0.0) or 1.0
+        super().__init__(search, Scale(size, 0.0, size, self.problem.noise(search.point)))
         self.negative = np.zeros(self.count)  # the least numerators at points that seemed better
         self._fixed = self.problem.s.magnitudes() == 0  # such a numerator makes r a function of t
         self._first_widths: Array | None = None
         self._explored, self._gap = False, 1.0  # the gap is that of the last box
 
-    def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
-        joint, incumbent, scale = self.joint, self.incumbent, self.incumbent.scale
+    def relax(self, box: Array, basis: object, enough: Enough) -> Relaxed | None:
+        joint, scale = self.joint, self.scale
         self.search.run_primal_heuristic()
         if (engine := self.envelopes.engine(box)) is None:
             return EMPTY
@@ -69,30 +71,36 @@ class ConicRelaxation(Restrictable):
                 return EMPTY
             if attempt.x is not None:
                 value = scale.scaled(float(joint.costs @ attempt.x) + joint.offset)
-                sharp = 0 <= bound - value <= SLOPPY * (value - incumbent.cutoff)
-                if sharp or bound <= incumbent.cutoff:
+                sharp = 0 <= bound - value <= SLOPPY * (value - self.cutoff)
+                if sharp or bound <= self.cutoff:
                     break
         if attempt.x is None:
             return None
         if bound == math.inf and not self._explored:
-            self._explored, least = True, scale.unscaled(incumbent.value - MARGIN)
+            self._explored, least = True, scale.unscaled(self.incumbent - MARGIN)
             self.envelopes.explore(least if least > -math.inf else None)
             return self.relax(box, basis, enough)
         if bound == math.inf and attempt.claim < math.inf:
             bound = scale.scaled(attempt.claim + joint.offset)
             self.search.assume(BY_WORD)
-        self._z, self._gap = attempt.x[: joint.own], abs(bound - incumbent.value)
+        self._z, self._gap = attempt.x[: joint.own], abs(bound - self.incumbent)
         at = joint.quantities(attempt.x)
-        errors = self._errors_at(at) / scale.unit
-        if value - errors.sum() > incumbent.value:
+        errors = self._errors = self._errors_at(at) / scale.unit
+        if value - errors.sum() > self.incumbent:
             self.negative = np.minimum(self.negative, at[S] * (self.problem.t_side > 0))
             if self.problem.integer is None:
                 self.search.offer_point(self.problem.point(self._z))
-        return Solution(value, bound, ConicPlace(np.append(at[R], at[T]), errors), -math.inf)
+        return Relaxed(value, bound, np.append(at[R], at[T]).tolist())
 
-    def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
-        p, joint, (place, errors) = self.count, self.joint, solution.place
-        seen, least = place[None], self.incumbent.scale.unscaled(cutoff)
+    def polish(self) -> None:
+        self._benson.ascend(self.search.point)
+
+    def explore(self) -> None:
+        self._benson.ascend(next(self._starts))
+
+    def tighten(self, box: Array, solution: Relaxed, cutoff: float) -> bool:
+        p, joint, errors = self.count, self.joint, self._errors
+        seen, least = np.array([solution.sides]), self.scale.unscaled(cutoff)
         for term in np.argsort(-errors)[: (errors > NEGLIGIBLE * errors.max()).sum()]:
             engine, only_t = None, joint.logs[term] or self._fixed[term]
             for quantity, side in [(R, term), (T, p + term)][int(only_t) :]:
@@ -111,12 +119,12 @@ class ConicRelaxation(Restrictable):
                         seen = np.vstack([seen, joint.quantities(attempt.x)[[R, T]].ravel()])
         return True
 
-    def errors(self, box: Array, solution: Solution | None) -> Array:
-        if solution is not None and solution.place is not None:
-            return np.asarray(solution.place.errors)
+    def errors(self, box: Array, solution: Relaxed | None) -> Array:
+        if solution is not None and solution is not EMPTY:
+            return self._errors
         return np.asarray(self._widths(box).sum(axis=0))
 
-    def halves(self, box: Array, term: int, solution: Solution | None) -> list[Array]:
+    def halves(self, box: Array, term: int, solution: Relaxed | None) -> list[Array]:
         widths = self._widths(box)
         if self._first_widths is None:
             self._first_widths = np.maximum(widths, NARROWEST)
@@ -140,7 +148,7 @@ class ConicRelaxation(Restrictable):
         left[1, side] = right[0, side] = middle
         return [left, right]
 
-    def restrict(self, columns: Any, ends: Array) -> None:
+    def restrict(self, columns: Indices, ends: Array) -> None:
         self.envelopes.bounds[:, columns] = ends
 
     def last_point(self) -> Array:
@@ -159,7 +167,7 @@ class ConicRelaxation(Restrictable):
             each = np.where(np.eye(self.count), np.minimum(claimed, real), claimed)
             losses = outer(claimed) - np.array([outer(ratios) for ratios in each])
         return (
-            np.where(np.isfinite(losses), losses, self.incumbent.scale.unit)
+            np.where(np.isfinite(losses), losses, self.scale.unit)
             * ~self.problem.constant_denominator
         )
 

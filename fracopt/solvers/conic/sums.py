@@ -13,7 +13,7 @@ def solve_locally(search: ConicSearch) -> StopReason:
 
 def solve_globally(search: ConicSearch) -> StopReason:
     relaxation = ConicRelaxation(search)
-    reason = Tree(relaxation).grow(search.options.max_iter)
+    reason = Tree(relaxation).grow()
     if reason is UNRESOLVED and not search.closed:
         search.run_primal_heuristic(now=True)
         return wrong_sign(search.problem, relaxation.negative) or reason

@@ -1,21 +1,13 @@
 """A relaxation whose boxes also have a side for each integer variable, after its own sides."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.solvers.integer.rounding import FEW, Rounding, fractions, log_count, split
-from fracopt.solvers.tree.interface import (
-    EMPTY,
-    Enough,
-    Incumbent,
-    Relaxation,
-    Restrictable,
-    Solution,
-)
+from fracopt.solvers.tree.stepwise import EMPTY, Enough, Relaxed, Restrictable, Stepwise
 
 #: A variable is split, and no ratio, once the ratios' errors are below this share of the gap.
 RATIOS_FIRST = 0.8
@@ -25,56 +17,51 @@ NEGLIGIBLE, UNTIGHTENED = 1e-3, 0.7
 SWAP_EVERY = 8
 
 
-class IntegerPlace(NamedTuple):
-    own: Solution  # the inner relaxation's
-    values: Array  # of the integer variables
-
-
-class Branching(Relaxation):
+class Branching(Stepwise):
     def __init__(self, inner: Restrictable, rounding: Rounding) -> None:
-        self.inner, self.rounding, self.search = inner, rounding, rounding.search
-        self.incumbent = Incumbent(self.search, inner.incumbent.scale)
+        super().__init__(inner.search, inner.scale)
+        self.inner, self.rounding = inner, rounding
         self.root, self.noise = np.hstack([inner.root, rounding.subproblems.ranges]), inner.noise
         self._own, self._integer = inner.root.shape[1], np.flatnonzero(rounding.subproblems.integer)
         self._count = 0
 
-    def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
+    def relax(self, box: Array, basis: object, enough: Enough) -> Relaxed | None:
         own, bounds = np.hsplit(box, [self._own])
         clock.check_limits()
         if self.rounding.exhaust(bounds):  # the search now has the best of them, or a better point
             return EMPTY
         self.inner.restrict(self._integer, bounds)
         solution = self.inner.relax(own, basis, enough)
-        if solution is None or solution.place is None:
+        if solution is None or solution is EMPTY:
             return solution
-        values = self.inner.last_point()[self._integer].clip(*bounds)
+        values = self._values = self.inner.last_point()[self._integer].clip(*bounds)
         self._count += 1
         cheap = self.rounding.swaps is not None and not self._count % SWAP_EVERY
-        if solution.bound > self.incumbent.cutoff:
+        if solution.bound > self.cutoff:
             if not fractions(values).any():
                 self.rounding.complete(values)
             elif cheap or self._count.bit_count() == 1:
                 self.rounding.round(values, bounds)
-        return solution._replace(place=IntegerPlace(solution, values))
+        return solution
 
-    def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
+    def tighten(self, box: Array, solution: Relaxed, cutoff: float) -> bool:
         own, bounds = np.hsplit(box, [self._own])
         self.inner.fix_by_costs(self._integer, bounds, cutoff)
         self.inner.restrict(self._integer, bounds)
         errors = self.errors(box, solution)
-        if errors[:-1].sum() < UNTIGHTENED * (solution.value - self.incumbent.value):
+        if errors[:-1].sum() < UNTIGHTENED * (solution.value - self.incumbent):
             return True
-        return self.inner.tighten(own, solution.place.own, cutoff)
+        return self.inner.tighten(own, solution, cutoff)
 
-    def errors(self, box: Array, solution: Solution | None) -> Array:
+    def errors(self, box: Array, solution: Relaxed | None) -> Array:
         """Return the ratios' errors, and a last one that exceeds them if a variable is due."""
         own, bounds = np.hsplit(box, [self._own])
         free = bool((bounds[0] < bounds[1]).any())
-        if solution is None or solution.place is None:
+        if solution is None or solution is EMPTY:
             return np.append(self.inner.errors(own, None), math.inf if free else 0.0)
-        errors = self.inner.errors(own, solution.place.own)
-        gap = solution.bound - self.incumbent.value
-        share = RATIOS_FIRST if fractions(solution.place.values).any() else NEGLIGIBLE
+        errors = self.inner.errors(own, solution)
+        gap = solution.bound - self.incumbent
+        share = RATIOS_FIRST if fractions(self._values).any() else NEGLIGIBLE
         # No split of a ratio gets rid of 0/0, and a few splits of variables may end the box.
         nearly_few = self.rounding.subproblems.value_at and log_count(bounds) <= FEW + len(errors)
         if free and (nearly_few or own[0, len(errors) + errors.argmax()] <= 0):
@@ -82,16 +69,15 @@ class Branching(Relaxation):
         due = free and errors.sum() < share * gap
         return np.append(errors, gap if due else 0.0)
 
-    def halves(self, box: Array, term: int, solution: Solution | None) -> list[Array]:
+    def halves(self, box: Array, term: int, solution: Relaxed | None) -> list[Array]:
         own, bounds = np.hsplit(box, [self._own])
-        place = None if solution is None else solution.place
         of_a_ratio = term < len(self.inner.errors(own, None))
-        if of_a_ratio and (halves := self.inner.halves(own, term, place and place.own)):
+        if of_a_ratio and (halves := self.inner.halves(own, term, solution)):
             return [np.hstack([half, bounds]) for half in halves]
         if not (free := bounds[0] < bounds[1]).any():
             return []
         middles = np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0)
-        values = middles if place is None else place.values
+        values = middles if solution is None else self._values
         scores = np.abs(values - np.round(values))
         index = int(np.where(free, scores, -1.0).argmax())
         return [np.hstack([own, half]) for half in split(bounds, index, values[index])]
@@ -99,5 +85,5 @@ class Branching(Relaxation):
     def stated_box(self, box: Array) -> Array:
         return self.inner.stated_box(box[:, : self._own])
 
-    def basis(self) -> Any:
+    def basis(self) -> object:
         return self.inner.basis()

@@ -25,4 +25,4 @@ def solve_globally(search: ConicSearch) -> StopReason:
         rounding.first_points()
     if search.best is None:
         return NOTHING_FEASIBLE
-    return Tree(Branching(subproblems.relaxation(), rounding)).grow(search.options.max_iter)
+    return Tree(Branching(subproblems.relaxation(), rounding)).grow()

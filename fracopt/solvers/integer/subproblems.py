@@ -23,8 +23,8 @@ from fracopt.solvers.oracle.frank_wolfe import solve_smooth
 from fracopt.solvers.oracle.problem import OracleProblem
 from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.search import Search
-from fracopt.solvers.tree.interface import Restrictable
 from fracopt.solvers.tree.rows import RowRelaxation
+from fracopt.solvers.tree.stepwise import Restrictable
 from fracopt.solvers.tree.terms import scaled_terms
 
 

@@ -62,7 +62,7 @@ def alternate(
 def solve_by_alternation(search: OracleSearch) -> StopReason:
     """Run Algorithm 1 from each start."""
     f, _ = positive_denominators(cast(SumOfRatios, search.objective), search.pool)
-    variant = cast(Variant, search.options.variant)
+    variant = cast(Variant, search.options.variant or "vanilla")
     ascend = partial(alternate, search, benson_form(f, search.pool), variant)
     return multistart(search, starts(search), ascend)
 

@@ -43,8 +43,10 @@ def explained(search: OracleSearch, reason: StopReason) -> StopReason:
     built_in = pool.oracle.description is not None
     if not (reason is UNRESOLVED or (self_proving and ended)):
         return reason
-    if not (pool.caveat or math.isfinite(search.bound) or built_in):
-        return reason
+    no_floor = not all(floors.all() for _, floors in pool.floors.values())
+    lacks_a_bound = built_in and (no_floor or problem.kind == "concave")
+    if not (pool.caveat or math.isfinite(search.bound) or lacks_a_bound):
+        return reason  # the method sought no bound, or the oracle states none
     causes = [_ill_scaled_ratio(search.objective, search.best.x, pool.points), pool.caveat]
     if any(causes):
         named = ", and ".join(filter(None, causes))

@@ -1,7 +1,8 @@
-"""The global optimum of a sum of ratios, by branch and bound in the space of outcomes.
+"""The global optimum of a sum of ratios, by branch and bound on the ratios and their denominators.
 
-`terms` scales the ratios and finds the first box, which `tree` splits and `tightening` shrinks.
-`relaxation` bounds the sum on one box, with the set given by its rows (`rows`) or by an oracle's
-answers (`columns`). `incumbent` improves the best point. `interface` states what the tree needs of
-these, which cone programs and integer variables supply in their own way.
+`tree` keeps the open boxes, and asks a `Relaxation` (in `interface`) to process each. `stepwise`
+does that by solving, tightening and splitting. For affine ratios, `terms` scales them and finds
+the first box, and `relaxation` is the linear program on one box, with the set given by its rows
+(`rows`) or by an oracle's answers (`columns`). Cone programs and integer variables have relaxations
+of their own.
 """

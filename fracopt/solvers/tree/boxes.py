@@ -1,6 +1,6 @@
 """The geometry of boxes: where a relaxation errs, where to split, and where a term peaks.
 
-A box has a row of lower ends and one of upper ends. For p terms, its columns are p each of r, d,
+A box has a row of lower and a row of upper bounds. For p terms, its columns are p each of r, d,
 the diagonal ``r - k d``, and that slope k, which is 0 until the diagonal's range is known.
 """
 
@@ -10,19 +10,19 @@ import numpy as np
 
 from fracopt.core.arrays import Array
 
-#: A side narrower than this share of its upper end has too few floats left to be split.
+#: A side narrower than this share of its upper bound has too few floats left to be split.
 NARROWEST = 1e-12
 #: A ratio's side counts as this many times its width. Cutting it also lowers the objective's bound
 #: directly, and measured a little faster than treating both sides alike.
 RATIO_PREFERENCE = 2.0
 
 
-def errors(box: Array, place: Array) -> Array:
-    """Return the most by which McCormick's planes let each r exceed n / d at `place`."""
-    p, box = len(place) // 2, box[:, : len(place)]
-    below, above = np.maximum(place - box[0], 0.0), np.maximum(box[1] - place, 0.0)
+def errors(box: Array, point: Array) -> Array:
+    """Return the most by which McCormick's planes let each r exceed n / d at `point`."""
+    p, box = len(point) // 2, box[:, : len(point)]
+    below, above = np.maximum(point - box[0], 0.0), np.maximum(box[1] - point, 0.0)
     slack = np.minimum(below[:p] * below[p:], above[:p] * above[p:])
-    return np.asarray(slack / np.maximum(place[p:], box[0, p:]))
+    return np.asarray(slack / np.maximum(point[p:], box[0, p:]))
 
 
 def halves(box: Array, root: Array, term: int) -> list[Array]:

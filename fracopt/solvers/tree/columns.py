@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from fracopt.core.arrays import Array
 from fracopt.sets import highs
-from fracopt.solvers.tree.interface import Enough, Solution
 from fracopt.solvers.tree.relaxation import LinearRelaxation
+from fracopt.solvers.tree.stepwise import Enough, Relaxed
 
 #: The model holds about this many atoms per term: it is solved much faster than the whole pool.
 COLUMNS_PER_TERM = 30
@@ -28,7 +28,7 @@ class ColumnRelaxation(LinearRelaxation):
     # On the curved sets of classifiers they save most nodes. On polytopes they cost what they save.
     diagonals = True
 
-    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
+    def maximize(self, costs: list[float], enough: Enough) -> Relaxed | None:
         self._set_costs(costs)
         self._drop_idle_columns()
         bound = math.inf
@@ -37,8 +37,8 @@ class ColumnRelaxation(LinearRelaxation):
                 return None
             values, duals = answer
             atoms, shares = self._solved = self._atoms, np.array(values[self.first_column :])
-            self._clock += 1
-            self._last_used[atoms[shares > 0]] = self._clock
+            self._round += 1
+            self._last_used[atoms[shares > 0]] = self._round
             value, multipliers = self.model.getObjectiveValue(), np.array(duals[: len(costs)])
             if not enough(value, bound):
                 if self._enter(multipliers, duals[-1]):
@@ -46,8 +46,8 @@ class ColumnRelaxation(LinearRelaxation):
                 bound = min(bound, self._bound(costs, duals, self._support(multipliers)))
                 if not enough(value, bound) and self._enter(multipliers, duals[-1]):
                     continue
-            attained = self._objective(shares @ self._columns[atoms])
-            return Solution(value, bound, values[: len(costs)], attained)
+            self._reached = self._objective(shares @ self._columns[atoms])
+            return Relaxed(value, bound, values[: len(costs)])
         return None
 
     def mixture(self, strict: bool) -> Array:
@@ -69,7 +69,7 @@ class ColumnRelaxation(LinearRelaxation):
         self._last_used: NDArray[np.intp] = np.zeros(0, np.intp)
         self._atoms: NDArray[np.intp] = np.zeros(0, np.intp)  # those in the model
         self._known: int = 0  # atoms read from the pool
-        self._clock: int = 0  # programs solved
+        self._round: int = 0  # programs solved so far
         self._read_pool()
         self._add(np.arange(self._known)[-COLUMNS_PER_TERM * self.count :])
 
@@ -103,7 +103,7 @@ class ColumnRelaxation(LinearRelaxation):
         self.model.addCols(count, zeros, zeros, np.full(count, np.inf), *highs.compressed(columns))
         self.model.setOptionValue("simplex_strategy", highs.PRIMAL_SIMPLEX)
         self._atoms = np.concatenate([self._atoms, atoms])
-        self._last_used[atoms] = self._clock
+        self._last_used[atoms] = self._round
 
     def _drop_idle_columns(self) -> None:
         keep = COLUMNS_PER_TERM * self.count // 2

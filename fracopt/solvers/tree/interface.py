@@ -1,36 +1,19 @@
-"""What the tree needs of a relaxation, be it a linear program or a cone program."""
+"""What the tree needs of a relaxation, however that bounds a box."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fracopt.core.arrays import Array
 from fracopt.solvers.search import Search
 
 #: An objective counts as small, and is solved more finely than `tol`, below this size.
 SMALL = 0.1
-#: Regions are discarded up to this share of the tolerance, so that rounding cannot reopen the gap.
+#: Boxes are discarded up to this share of the tolerance, so that rounding cannot reopen the gap.
 SPENT = 0.95
-
-#: Says from a program's value and its proven bound whether that bound is as good as needed.
-Enough: TypeAlias = Callable[[float, float], bool]
-
-
-class Solution(NamedTuple):
-    """A solved relaxation."""
-
-    value: float  # what the program attained
-    bound: float  # proven; infinite if `Enough` needed none
-    place: Any  # the program's value of each side of the box
-    attained: float  # the scaled objective at the program's point of the set
-
-
-#: The solution on a box that is shown to hold no better point.
-EMPTY = Solution(-math.inf, -math.inf, None, -math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,75 +32,59 @@ class Scale:
         return self.shift + self.unit * value
 
 
-class Incumbent:
-    """The search's best point. Subclasses improve it, since a box can then be tightened more."""
+class Node(NamedTuple):
+    """A box, as a row of lower and a row of upper bounds, and a bound on the scaled objective."""
+
+    box: Array
+    bound: float
+    depth: int = 0
+    failures: int = 0  # splits in a row that had no sound relaxation to go by
+    basis: object = None  # the relaxation's warm start
+
+
+class Processed(NamedTuple):
+    """What is left of a node. No point that was cut away has a value above `discarded`."""
+
+    box: Array
+    bound: float
+    discarded: float
+    children: Sequence[Node]  # none if the box is pruned, or if a split would not help
+
+
+class Relaxation(ABC):
+    """Bounds the scaled objective on boxes, and offers the search each good point that it meets."""
+
+    root: Array  # a box that holds every point which beats the search's first one
 
     def __init__(self, search: Search, scale: Scale) -> None:
         self.search, self.scale = search, scale
-        self._tol = min(search.options.absolute_tolerance, search.precision(scale.size / SMALL))
+        self.tolerance = min(
+            search.options.absolute_tolerance, search.precision(scale.size / SMALL)
+        )
 
     @property
-    def value(self) -> float:
-        """The scaled objective at the best point."""
+    def incumbent(self) -> float:
+        """The scaled objective at the search's best point."""
         return self.scale.scaled(self.search.value)
 
     @property
     def cutoff(self) -> float:
-        """The scaled bound up to which a region is discarded."""
-        slack = max(self._tol, self.search.relative_gap) - self.scale.rounding
+        """The scaled bound up to which a box is discarded. It rises with the incumbent."""
+        slack = max(self.tolerance, self.search.relative_gap) - self.scale.rounding
         if slack <= 0:  # tol cannot be met, so aim for what can
             slack = self.scale.rounding
-        return self.value + SPENT * slack / self.scale.unit
-
-    def polish(self) -> None:
-        """Ascend from the best point, unless it has hardly changed since the last time."""
-
-    def explore(self) -> None:
-        """Ascend from a random start."""
-
-
-class Relaxation(ABC):
-    """Bounds the scaled objective on a box: two rows, of lower and of upper ends."""
-
-    incumbent: Incumbent  # is offered each program's point
-    root: Array  # holds every point that beats the first incumbent
-    noise: float  # a scaled gap below this may be the programs' own inaccuracy
+        return self.incumbent + SPENT * slack / self.scale.unit
 
     @abstractmethod
-    def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
-        """Maximize the objective on a box. Return None if the solver fails."""
+    def process(self, node: Node, publish: Callable[[float], None]) -> Processed:
+        """Bound a node, shrink its box to what can beat the cutoff, and split what is left.
 
-    @abstractmethod
-    def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
-        """Shrink the last box, in place, to what can reach the cutoff. Say if anything is left."""
-
-    @abstractmethod
-    def errors(self, box: Array, solution: Solution | None) -> Array:
-        """Return by how much each term errs at a solution, or else in the middle of the box."""
-
-    @abstractmethod
-    def halves(self, box: Array, term: int, solution: Solution | None) -> list[Array]:
-        """Split a box so that a term errs less. Return no boxes if that cannot be done."""
+        A limit can strike at any time, so each better bound on the node is passed to `publish`.
+        """
 
     @abstractmethod
     def stated_box(self, box: Array) -> Array:
         """Return the range of each of the user's ratios in a box, one per row."""
 
-    def basis(self) -> Any:
-        """Return a warm start for `relax` on a part of the last box."""
-        return None
-
-
-class Restrictable(Relaxation):
-    """A relaxation that holds the set's own variables, whose ranges can so be narrowed."""
-
-    @abstractmethod
-    def restrict(self, columns: Any, ends: Array) -> None:
-        """Keep these variables within these ends, from now on."""
-
-    @abstractmethod
-    def last_point(self) -> Array:
-        """Return the variables' values in the last solution."""
-
-    def fix_by_costs(self, columns: Any, ends: Array, cutoff: float) -> None:
-        """Narrow integer ends, in place, to where the last bound can still exceed the cutoff."""
+    def explore(self) -> None:  # noqa: B027
+        """Look for a better point from a random start."""

@@ -13,18 +13,17 @@ which holds for any (l, m) whatever, and so does not depend on the solver's tole
 
 import math
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.sets import highs
+from fracopt.solvers.oracle.frank_wolfe import polish
 from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.tree import boxes
-from fracopt.solvers.tree.incumbent import PooledIncumbent
-from fracopt.solvers.tree.interface import Enough, Relaxation, Solution
-from fracopt.solvers.tree.terms import Terms
+from fracopt.solvers.tree.stepwise import Enough, Relaxed, Stepwise
+from fracopt.solvers.tree.terms import ScaledTerms
 from fracopt.solvers.tree.tightening import tighten
 
 #: A slack costs this many times a ratio's typical slope in the box. More would hurt the
@@ -34,10 +33,12 @@ PENALTY = 1e4
 ROUND_UP = 4e-16
 #: Pivots per row and column after which the simplex method is taken to be cycling.
 MAX_PIVOTS = 50
+#: A smaller scaled gain may come from breaking rows within the solver's tolerance.
+CLEAR_GAIN = 1e-7
 DEVEX = 1  # HiGHS's code; exact edge weights would be computed afresh for every box
 
 
-class LinearRelaxation(Relaxation):
+class LinearRelaxation(Stepwise):
     """One warm HiGHS model. Subclasses add the columns and rows that describe the set.
 
     For p terms, the columns are p each of r, d, w and three slacks. The rows are p each that tie
@@ -45,27 +46,28 @@ class LinearRelaxation(Relaxation):
     The per-term arithmetic is on Python floats, which for so few numbers is faster than NumPy.
     """
 
-    incumbent: PooledIncumbent
+    search: OracleSearch
     noise = 1e-7  # of the widest term
     diagonals = False  # whether each box's corners are cut off too, by one more row for each term
 
-    def __init__(self, search: OracleSearch, terms: Terms) -> None:
-        self.incumbent, self.root = (
-            PooledIncumbent(search, terms),
-            np.hstack([terms.root, 0 * terms.root]),
-        )
-        self.search, self.terms, self.count = search, terms, len(terms)
+    def __init__(self, search: OracleSearch, terms: ScaledTerms) -> None:
+        super().__init__(search, terms)
+        self.terms, self.count = terms, len(terms)
+        self.root = np.hstack([terms.root, 0 * terms.root])
         self.first_column, self.first_row = 6 * self.count, (3 + self.diagonals) * self.count + 1
-        self.model: Any = None  # built on first use, since the ranges alone often close the gap
+        self.model: highs.Model = (
+            None  # built on first use, since the ranges alone often close the gap
+        )
         self._sides = np.arange(2 * self.count, dtype=np.int32)
         self._slacks = np.arange(3 * self.count, self.first_column, dtype=np.int32)
-        self._ends = [[math.nan] * (4 * self.count) for _ in range(2)]
+        self._box = [[math.nan] * (4 * self.count) for _ in range(2)]
         self._gains: list[float] = terms.costs.tolist()
         self._offset: Array = np.zeros(2 * self.count)  # n and d where all the set's columns are 0
         self._cutoff = -math.inf
+        self._reached = -math.inf  # the scaled objective at the last solution's point of the set
 
     @abstractmethod
-    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
+    def maximize(self, costs: list[float], enough: Enough) -> Relaxed | None:
         """Maximize ``costs @ (r, d)``. Return None if the solver fails."""
 
     @abstractmethod
@@ -79,38 +81,51 @@ class LinearRelaxation(Relaxation):
     def _describe_set(self) -> None:
         """Add the set to the new model."""
 
-    def relax(self, box: Array, basis: Any, enough: Enough) -> Solution | None:
+    def relax(self, box: Array, basis: object, enough: Enough) -> Relaxed | None:
         self.load(box, basis)
         return self.offered(self._gains + [0.0] * self.count, enough)
 
-    def offered(self, costs: list[float], enough: Enough) -> Solution | None:
-        """Like `maximize`, and offer the solution's point to the incumbent."""
-        if (solution := self.maximize(costs, enough)) is not None:
-            self.incumbent.consider(solution, self.mixture)
+    def offered(self, costs: list[float], enough: Enough) -> Relaxed | None:
+        """Like `maximize`, and offer the search the solution's point if that is better."""
+        self._reached = -math.inf
+        solution = self.maximize(costs, enough)
+        gain = self._reached - self.incumbent
+        if gain > 0 and (weights := self.mixture(strict=gain < CLEAR_GAIN)) is not None:
+            self.search.offer_mixture(weights)
+        self.search.run_primal_heuristic()
         return solution
 
-    def tighten(self, box: Array, solution: Solution, cutoff: float) -> bool:
-        return tighten(box, solution.place, cutoff, self)
+    def polish(self) -> None:
+        polish(self.search, self.search.weights)
 
-    def errors(self, box: Array, solution: Solution | None) -> Array:
-        place = (
-            box[:, : 2 * self.count].mean(axis=0) if solution is None else np.array(solution.place)
+    def explore(self) -> None:
+        """Ascend from the oracle's answer to a random combination of the terms."""
+        pool, outcomes = self.search.pool, self.terms.outcomes
+        atom, _ = pool.maximize(outcomes.direction(self.search.rng.standard_normal(len(outcomes))))
+        polish(self.search, pool.atom(atom))
+
+    def tighten(self, box: Array, solution: Relaxed, cutoff: float) -> bool:
+        return tighten(box, solution.sides, cutoff, self.terms.costs, self)
+
+    def errors(self, box: Array, solution: Relaxed | None) -> Array:
+        point = (
+            box[:, : 2 * self.count].mean(axis=0) if solution is None else np.array(solution.sides)
         )
-        return self.terms.costs * boxes.errors(box, place)
+        return self.terms.costs * boxes.errors(box, point)
 
-    def halves(self, box: Array, term: int, solution: Solution | None) -> list[Array]:
+    def halves(self, box: Array, term: int, solution: Relaxed | None) -> list[Array]:
         return boxes.halves(box, self.root, term)
 
     def stated_box(self, box: Array) -> Array:
         return self.terms.stated_box(box)
 
-    def load(self, box: Array, basis: Any = None) -> None:
+    def load(self, box: Array, basis: object = None) -> None:
         """Keep to a box, with no cutoff."""
         if self.model is None:
             self._build()
-        before, self._ends, p = self._ends, box.tolist(), self.count
+        before, self._box, p = self._box, box.tolist(), self.count
         for i in range(p):
-            if before[0][i::p] != self._ends[0][i::p] or before[1][i::p] != self._ends[1][i::p]:
+            if before[0][i::p] != self._box[0][i::p] or before[1][i::p] != self._box[1][i::p]:
                 self._write_term(i)
         penalties = (-PENALTY / np.sqrt(box[:, p : 2 * p].prod(axis=0))).tolist()
         self.model.changeColsCost(3 * p, self._slacks, np.array(3 * penalties))
@@ -127,15 +142,14 @@ class LinearRelaxation(Relaxation):
 
     def narrow(self, box: Array, i: int) -> None:
         """Load one term's part of the box again."""
-        self._ends[0][i :: self.count], self._ends[1][i :: self.count] = box[
-            :, i :: self.count
-        ].tolist()
+        own = slice(i, None, self.count)
+        self._box[0][own], self._box[1][own] = box[:, own].tolist()
         self._write_term(i)
 
     def _write_term(self, i: int) -> None:
         model, p = self.model, self.count
-        r_low, d_low, u_low, k = self._ends[0][i::p]
-        r_high, d_high, u_high, _ = self._ends[1][i::p]
+        r_low, d_low, u_low, k = self._box[0][i::p]
+        r_high, d_high, u_high, _ = self._box[1][i::p]
         model.changeColBounds(i, r_low, r_high)
         model.changeColBounds(p + i, d_low, d_high)
         model.changeCoeff(i, i, d_low)
@@ -198,12 +212,12 @@ class LinearRelaxation(Relaxation):
 
     def _bound(self, costs: list[float], duals: list[float], support: float) -> float:
         """Return the Lagrangian bound, given ``support >= max l @ n + m @ d`` over the set."""
-        p, (low, high) = self.count, self._ends
-        price = max(-duals[self.first_row - 1], 0.0) if self._cutoff > -math.inf else 0.0
-        bound = support - (price * self._cutoff if price else 0.0)
+        p, (low, high) = self.count, self._box
+        dual = max(-duals[self.first_row - 1], 0.0) if self._cutoff > -math.inf else 0.0
+        bound = support - (dual * self._cutoff if dual else 0.0)
         size = abs(support) + abs(bound)
         for i in range(p):
-            a, b = costs[i] + price * self._gains[i], costs[p + i] - duals[p + i]
+            a, b = costs[i] + dual * self._gains[i], costs[p + i] - duals[p + i]
             best = boxes.peak(low[i::p], high[i::p], a, b, -duals[i])
             if best == -math.inf:
                 return best

@@ -1,16 +1,15 @@
 """The relaxation over a polytope, whose rows go into the linear program as they are."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from fracopt.core.arrays import EPSILON, Array, scale_rows
+from fracopt.core.arrays import EPSILON, Array, Indices, scale_rows
 from fracopt.sets import highs
 from fracopt.sets.program import MAX_ROUNDING
 from fracopt.sets.scaling import ORDINARY, Scaling, by_data, power_of_two, unit_rows
-from fracopt.solvers.tree.interface import EMPTY, Enough, Restrictable, Solution
 from fracopt.solvers.tree.relaxation import LinearRelaxation
+from fracopt.solvers.tree.stepwise import EMPTY, Enough, Relaxed, Restrictable
 
 #: If a program's multipliers prove its point best only to this share of their size, the polytope's
 #: own solver is asked, which refines its answer.
@@ -24,7 +23,7 @@ class RowRelaxation(LinearRelaxation, Restrictable):
     _reduced: Array | None  # the costs of z in the last bound
     _ranges: Array | None = None  # of x, if they are narrower than the set's
 
-    def maximize(self, costs: list[float], enough: Enough) -> Solution | None:
+    def maximize(self, costs: list[float], enough: Enough) -> Relaxed | None:
         self._set_costs(costs)
         self.search.count_calls()
         if (answer := self._run()) is None:
@@ -35,8 +34,8 @@ class RowRelaxation(LinearRelaxation, Restrictable):
         if not enough(value, bound):
             bound = self._bound(costs, duals, self._support(np.array(duals)))
         self._last_bound = bound
-        attained = self._objective(self._outcomes.dot(self._z))
-        return Solution(value, bound, values[: len(costs)], attained)
+        self._reached = self._objective(self._outcomes.dot(self._z))
+        return Relaxed(value, bound, values[: len(costs)])
 
     def mixture(self, strict: bool) -> Array | None:
         if self._ranges is not None:  # only integer points count, which rounding finds
@@ -49,15 +48,15 @@ class RowRelaxation(LinearRelaxation, Restrictable):
             point = pool.oracle.nearest(point)
         return pool.atom(pool.add(point + 0.0))  # adding 0 turns -0.0 into 0.0
 
-    def basis(self) -> Any:
+    def basis(self) -> object:
         return self.model.getBasis()
 
-    def restrict(self, columns: Any, ends: Array) -> None:
+    def restrict(self, columns: Indices, bounds: Array) -> None:
         if self.model is None:
             self._build()
         origin, units = self._scaling
         self._ranges = self._program.ranges.copy()
-        self._ranges[:, columns] = ends
+        self._ranges[:, columns] = bounds
         low, high = (self._ranges - origin) / units
         places = (self.first_column + columns).astype(np.int32)
         self.model.changeColsBounds(len(places), places, low[columns], high[columns])
@@ -67,15 +66,15 @@ class RowRelaxation(LinearRelaxation, Restrictable):
     def last_point(self) -> Array:
         return self._point(self._z)
 
-    def fix_by_costs(self, columns: Any, ends: Array, cutoff: float) -> None:
-        """Each step away from a variable's better end lowers the bound by its reduced cost."""
+    def fix_by_costs(self, columns: Indices, bounds: Array, cutoff: float) -> None:
+        """Each step away from a variable's better bound lowers the bound by its reduced cost."""
         if self._reduced is None:
             return
         reduced = (self._reduced / self._scaling.units)[columns]
         with np.errstate(divide="ignore", over="ignore"):
             steps = np.floor(max(self._last_bound - cutoff, 0.0) / np.abs(reduced) * (1 + 1e-9))
-        ends[0] = np.where(reduced > 0, np.fmax(ends[0], ends[1] - steps), ends[0])
-        ends[1] = np.where(reduced < 0, np.fmin(ends[1], ends[0] + steps), ends[1])
+        bounds[0] = np.where(reduced > 0, np.fmax(bounds[0], bounds[1] - steps), bounds[0])
+        bounds[1] = np.where(reduced < 0, np.fmin(bounds[1], bounds[0] + steps), bounds[1])
 
     def _is_empty(self) -> bool:
         """Whether the last program's ray shows that no point has the variables in their ranges."""
@@ -93,17 +92,17 @@ class RowRelaxation(LinearRelaxation, Restrictable):
     def _support(self, duals: Array) -> float:
         """Bound ``l @ n + m @ d`` over the polytope, by weak duality and the proven ranges."""
         multipliers, outcomes = duals[: 2 * self.count], self.terms.outcomes
-        prices = np.maximum(duals[self.first_row :], self._least_prices)
+        row_duals = np.maximum(duals[self.first_row :], self._least_duals)
         costs = multipliers.dot(self._outcomes)
         reached = costs.dot(self._z)
         if self._reach is not None:  # `Program.gap`, for narrow ranges and in fewer operations
-            reduced = costs - self._transposed.dot(prices)
-            most = prices.dot(self._limits) + reduced.dot(self._middle)
-            most += np.abs(reduced).dot(self._reach) + np.abs(prices).dot(self._noise)
+            reduced = costs - self._transposed.dot(row_duals)
+            most = row_duals.dot(self._limits) + reduced.dot(self._middle)
+            most += np.abs(reduced).dot(self._reach) + np.abs(row_duals).dot(self._noise)
             self._reduced = reduced
         else:
             program, x, costs = self._program, self._point(self._z), outcomes.direction(multipliers)
-            y, units = prices * self._factors, self._scaling.units
+            y, units = row_duals * self._factors, self._scaling.units
             gap = program.gap(costs, y, x, units, program.slacks(x), self._ranges)
             most = costs.dot(x - self._scaling.origin) + gap.measured + gap.rounding
         support = float(most + multipliers.dot(self._offset))
@@ -127,7 +126,7 @@ class RowRelaxation(LinearRelaxation, Restrictable):
         factors = self._factors = unit_rows(matrix)
         matrix, equal = scale_rows(matrix, factors), np.arange(len(limits)) < program.n_equal
         self._transposed, self._limits = matrix.T, limits * factors
-        self._least_prices = np.where(equal, -np.inf, 0.0)
+        self._least_duals = np.where(equal, -np.inf, 0.0)
         sides = np.where(equal, self._limits, -np.inf), self._limits
         rows = highs.compressed(matrix, self.first_column)
         highs.checked(self.model.addRows(len(factors), *sides, *rows))

@@ -13,4 +13,4 @@ def solve_globally(search: OracleSearch) -> StopReason:
     search.require_exact()
     terms = scaled_terms(search)
     relaxation = (RowRelaxation if search.pool.oracle.program else ColumnRelaxation)(search, terms)
-    return Tree(relaxation).grow(search.options.max_iter)
+    return Tree(relaxation).grow()

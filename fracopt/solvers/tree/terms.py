@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, dense
+from fracopt.core.arrays import Array, Indices, dense
 from fracopt.core.checks import check_affordable
 from fracopt.core.errors import DenominatorError, Unprovable
 from fracopt.core.ratios import SumOfRatios
@@ -32,16 +31,16 @@ LEAST_UNIT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Terms(Scale):
+class ScaledTerms(Scale):
     """The objective as ``shift + unit * costs @ r``, where ``r = n(x) / d(x)``.
 
-    `root` has two rows, the lower and the upper ends, and a column for each r, then for each d.
+    `root` has two rows, the lower and the upper bounds, and a column for each r, then for each d.
     """
 
     outcomes: Affine  # dense: each n, then each d
     costs: Array
     root: Array  # holds every point that beats the first incumbent; each r lies in [0, 1]
-    term: NDArray[np.intp]  # of each stated ratio, or -1 if it has none to itself
+    term: Indices  # of each stated ratio, or -1 if it has none to itself
     slopes: Array  # a stated ratio is ``slope * r + intercept``
     intercepts: Array
 
@@ -55,7 +54,7 @@ class Terms(Scale):
         return ends
 
 
-def scaled_terms(search: OracleSearch) -> Terms:
+def scaled_terms(search: OracleSearch) -> ScaledTerms:
     """Check the denominators, find each ratio's range, and give the search its first bound."""
     search.offer_mixture(search.pool.atom(search.pool.any_atom()))
     with overtime(search):
@@ -85,7 +84,7 @@ def scaled_terms(search: OracleSearch) -> Terms:
     rows = np.concatenate([lifted * (inverses / middles)[:, None], b / middles[:, None]])
     root = np.array([[0 * low, floors / middles], [(high - low) * inverses, ceilings / middles]])
     unit, weights = float(units.max()) or 1.0, np.where(term < 0, 1.0, f.weights)
-    return Terms(
+    return ScaledTerms(
         outcomes=Affine(np.ascontiguousarray(rows[:, :-1]), rows[:, -1], f.shape),
         costs=units / unit,
         unit=unit,
@@ -114,7 +113,7 @@ def _positive(search: OracleSearch) -> tuple[SumOfRatios, Array]:
     return f, floors
 
 
-def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], NDArray[np.intp]]:
+def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], Indices]:
     """Fold in the weights, and add up the ratios whose denominators are proportional.
 
     Apart, ratios that cancel would leave a flat objective, which takes a great many boxes to prove.

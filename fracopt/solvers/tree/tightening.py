@@ -1,16 +1,12 @@
 """Shrink a box to the part in which its relaxation can still reach the cutoff."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from fracopt.core.arrays import Array
+from fracopt.solvers.tree.stepwise import Enough, Relaxed
 
-if TYPE_CHECKING:
-    from fracopt.solvers.tree.relaxation import LinearRelaxation
-
-#: An end is left alone once a solution is known within this share of the side's width from it.
+#: A bound is left alone once a solution is known within this share of the side's width from it.
 WORTHWHILE = 0.05
 #: A term is left alone if its worst error is below this share of the largest one.
 NEGLIGIBLE = 0.1
@@ -23,37 +19,52 @@ SKEW, NARROW = 1.5, 1e-6
 MARGIN = 1e-13
 
 
-def tighten(box: Array, place: list[float], cutoff: float, relaxation: LinearRelaxation) -> bool:
-    """Move each end of the loaded box inward, in place. Return whether anything is left of it.
+class BoxProgram(Protocol):
+    """A linear program on the loaded box, in which each side can be maximized."""
 
-    `place` is the relaxation's optimum on the box.
+    count: int  # of terms
+    diagonals: bool
+
+    def set_cutoff(self, cutoff: float) -> None: ...
+
+    def offered(self, costs: list[float], enough: Enough) -> Relaxed | None: ...
+
+    def narrow(self, box: Array, i: int) -> None: ...
+
+
+def tighten(
+    box: Array, solution: list[float], cutoff: float, weights: Array, relaxation: BoxProgram
+) -> bool:
+    """Move each bound of the loaded box inward, in solution. Return whether anything is left of it.
+
+    `solution` is the program's optimum on the box, and `weights` are the terms' in the objective.
     """
     p, spans = relaxation.count, box[1] - box[0]
-    errors = relaxation.terms.costs * spans[:p] * spans[p : 2 * p] / box[0, p : 2 * p]
+    errors = weights * spans[:p] * spans[p : 2 * p] / box[0, p : 2 * p]
     terms = (errors > NEGLIGIBLE * errors.max()).nonzero()[0].tolist()
     relaxation.set_cutoff(cutoff)
     # Denominators go first, since they sharpen the ratios' programs.
-    sides, places = [[p + i for i in terms], terms], [place]
-    if not all(_move_ends(box, each, places, relaxation) for each in sides):
+    sides, solutions = [[p + i for i in terms], terms], [solution]
+    if not all(_move_ends(box, each, solutions, relaxation) for each in sides):
         return False
     laid = [2 * p + i for i in terms if relaxation.diagonals and _lay_diagonal(box, i, relaxation)]
-    return _move_ends(box, laid, places, relaxation)
+    return _move_ends(box, laid, solutions, relaxation)
 
 
 def _move_ends(
-    box: Array, sides: list[int], places: list[list[float]], relaxation: LinearRelaxation
+    box: Array, sides: list[int], solutions: list[list[float]], relaxation: BoxProgram
 ) -> bool:
-    """Solve for each end of some sides that none of `places` is near, and add the solutions."""
+    """Optimize each bound of some sides that none of `solutions` is near, and add to those."""
     p, (low, high) = relaxation.count, box.tolist()
     ends, slopes = (low, high), low[3 * p :]
     widths = {side: high[side] - low[side] for side in sides}
     pending = [(end, side) for side in sides if widths[side] > 0 for end in (0, 1)]
-    unseen = places
+    unseen = solutions
     while pending:
-        for place in unseen:
+        for solution in unseen:
             if sides[0] >= 2 * p:
-                place = place + [place[i] - slopes[i] * place[p + i] for i in range(p)]
-            rooms = {(e, s): abs(ends[e][s] - place[s]) / widths[s] for e, s in pending}
+                solution = solution + [solution[i] - slopes[i] * solution[p + i] for i in range(p)]
+            rooms = {(e, s): abs(ends[e][s] - solution[s]) / widths[s] for e, s in pending}
             pending = [each for each in pending if rooms[each] > WORTHWHILE]
         if not pending:
             break
@@ -64,20 +75,20 @@ def _move_ends(
         if side >= 2 * p:
             costs[p + i], margin = -sign * slopes[i], MARGIN * (1 + slopes[i] * high[p + i])
         edge, far = sign * ends[end][side], sign * ends[1 - end][side]
-        solution = relaxation.offered(costs, partial(_enough, edge, far, widths[side]))
-        if solution is None:
+        found = relaxation.offered(costs, partial(_enough, edge, far, widths[side]))
+        if found is None:
             break
-        if solution.bound + margin < far:
+        if found.bound + margin < far:
             return False
-        if solution.bound + margin < edge:
-            box[end, side] = ends[end][side] = sign * (solution.bound + margin)
+        if found.bound + margin < edge:
+            box[end, side] = ends[end][side] = sign * (found.bound + margin)
             relaxation.narrow(box, i)
-        places.append(solution.place)
-        unseen = places[-1:]
+        solutions.append(found.sides)
+        unseen = solutions[-1:]
     return True
 
 
-def _lay_diagonal(box: Array, i: int, relaxation: LinearRelaxation) -> bool:
+def _lay_diagonal(box: Array, i: int, relaxation: BoxProgram) -> bool:
     """Give a term a diagonal that suits the shape of its sides, unless they are too narrow."""
     own = box[:, i :: relaxation.count]
     (r_low, d_low, _, k), (r_high, d_high, _, _) = own.tolist()
