@@ -28,6 +28,7 @@ class Arithmetic:
     def __call__(self, text: str, variables: dict[str, Array]) -> Array:
         names = {name: Value(self, array) for name, array in variables.items()}
         names |= {"cp": self._atoms, "A": self._constant, "P": self._constant}
+        names |= {"support": self._atoms.norm, "least_above": lambda a: a}
         with np.errstate(all="ignore"):
             return _array(eval(text, names))
 
@@ -57,6 +58,10 @@ class Arithmetic:
             {
                 "sum": lambda a, axis=None: _entries(a).sum(0) if axis is None else a.sum(axis),
                 "mean": lambda a: _entries(a).mean(0),
+                "convolve": lambda k, a: k[0] * _shifted(a, 0) + k[1] * _shifted(a, 1),
+                "diff": lambda a: np.diff(a, axis=0),
+                "symmetric_wrap": lambda a: a,
+                "trace": np.trace,
                 "cumsum": lambda a: a.cumsum(0),
                 "multiply": lambda a, b: a * b,
                 "hstack": _stacked,
@@ -117,10 +122,13 @@ class Arithmetic:
             return lambda m, *others: _symmetric(name, m, nonneg, *others)
 
         names = "lambda_max", "lambda_min", "log_det", "tr_inv", "sigma_max", "normNuc"
+        names += "lambda_sum_largest", "von_neumann_entr"
         return self._wrapped(
             {name: matrix_atom(name) for name in names}
             | {
                 "cummax": lambda a: np.maximum.accumulate(a, 0),
+                "cvar": lambda a, beta: a.max(0),  # of two entries, for beta >= 0.5
+                "diag": lambda a: a[:, None] * np.eye(len(a))[..., None],
                 "dotsort": lambda a, w: (np.sort(a, 0) * np.sort(w, 0)).sum(0),
                 "geo_mean": geo_mean,
                 "harmonic_mean": lambda a: len(a) * pnorm(a, -1),
@@ -130,6 +138,8 @@ class Arithmetic:
                 "max": lambda a: _entries(a).max(0),
                 "min": lambda a: _entries(a).min(0),
                 "norm": pnorm,
+                "mixed_norm": lambda m, p, q: pnorm(pnorm(m.swapaxes(0, 1), p), q),
+                "perspective": lambda square, s: quad_over_lin(np.sqrt(square), s),
                 "pnorm": pnorm,
                 "prod": lambda a: a.prod(0),
                 "ptp": lambda a: a.max(0) - a.min(0),
@@ -209,6 +219,11 @@ def _entries(a: Array) -> Array:
     return a.reshape(-1, a.shape[-1])
 
 
+def _shifted(a: Array, steps: int) -> Array:
+    """Return a vector with one more entry, which is 0, at its start or at its end."""
+    return np.pad(a, [(steps, 1 - steps), (0, 0)])
+
+
 def _stacked(items: Sequence[Any]) -> Array:
     rows = [row for item in items for row in _entries(_array(item))]
     return np.stack(np.broadcast_arrays(*rows))
@@ -225,6 +240,8 @@ def _symmetric(name: str, m: Array, nonneg: Callable[[Array], Array], v: Any = N
     return {
         "lambda_max": large,
         "lambda_min": small,
+        "lambda_sum_largest": large,  # of one eigenvalue
+        "von_neumann_entr": -sum(nonneg(e) * np.log(np.maximum(e, 1e-300)) for e in (small, large)),
         "log_det": np.log(determinant),
         "tr_inv": (a + c) / determinant,
         "sigma_max": np.maximum(abs(small), abs(large)),

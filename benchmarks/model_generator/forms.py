@@ -170,7 +170,7 @@ OBJECTIVES = [
 ]
 CONSTRAINTS = [
     Form("linear", 3, ["{affine}"], ["{affine}", "{affines}"]),
-    Form("convex", 3, ["{concave}"], ["{convex}"]),
+    Form("convex", 3, ["{concave}"], ["{convex}"] * 9 + ["least_above({convex})"]),
     Form("ratio", 3, ["{signed_gain}", "{share}"], ["{signed_cost}", "{shares}"]),
     Form(
         "function of ratios",
@@ -195,8 +195,20 @@ CONSTRAINTS = [
     Form("convex ratio", 1, ["-{number}/{positive}"], ["{affine}**2/{positive} + 1/{positive}"]),
     Form("vanishing ratio", 0.5, ["{affine}/{nonnegative}"], ["{affine}/{affine}"], promised=False),
 ]
-#: The share of models with a linear equation, and of constraints that cut off the usual point.
-EQUATIONS, TIGHT = 0.1, 0.1
+#: Other ways to state a constraint, for affine expressions a and b and a positive one c.
+CONES = [
+    Row("cp.norm(cp.hstack([{a}, {b}]))", "<=", "{c}", "cp.SOC({c}, cp.hstack([{a}, {b}]))"),
+    Row("{a}**2", "<=", "2*{c}", "cp.RSOC({c}, 1, cp.hstack([{a}]))"),
+    Row("{c}*cp.exp({a}/{c})", "<=", "{b}", "cp.ExpCone({a}, {c}, {b})"),
+    Row("cp.abs({a})", "<=", "{c}**0.37*2**0.63", "cp.PowCone3D({c}, 2, {a}, 0.37)"),
+    Row("{a}**2", "<=", "3*{c}", "cp.bmat([[{c}, {a}], [{a}, 3]]) >> 0"),
+    Row("{a}", "<=", "{c}", "indicator([{a} <= {c}]) <= 0"),
+    Row("{a}", "<=", "{c}", "cp.NonNeg({c} - {a})"),
+]
+#: The shares of models with a linear equation and with a cone.
+EQUATIONS, WITH_CONE = 0.1, 0.1
+#: The share of constraints that cut off the usual point.
+TIGHT = 0.1
 
 
 def random_model(seed: int) -> Model:
@@ -210,6 +222,9 @@ def random_model(seed: int) -> Model:
     if writer.chance(EQUATIONS):
         left = writer.affine()
         rows.append(Row(left, "==", f"{writer.usual(left):.6g}"))
+    if writer.chance(WITH_CONE):
+        fields = {"a": writer.affine(), "b": writer.affine(), "c": writer.positive()}
+        rows.append(Row(*(text.format(**fields) for text in writer.pick(CONES))))
     promised = all(each.promised for each in [form, *kinds])
     options = writer.pick([{}, {}, {"certify": True}, {"certify": True}, {"certify": False}])
     rows = writer.rows + rows

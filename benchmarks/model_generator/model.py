@@ -9,7 +9,11 @@ import numpy as np
 
 PREAMBLE = (
     "import cvxpy as cp, numpy as np, fracopt as fo; "
-    "V, A, P = cp.Variable, np.array, lambda c: cp.Parameter(np.shape(c), value=c)"
+    "V, A, P = cp.Variable, np.array, lambda c: cp.Parameter(np.shape(c), value=c); "
+    "support = lambda y: cp.suppfunc(t := V(2), [cp.norm(t) <= 1])(y); "
+    "from cvxpy.transforms.partial_optimize import partial_optimize as po; "
+    "least_above = lambda a: po(cp.Problem(cp.Minimize(t := V()), [t >= a]), [t]); "
+    "from cvxpy.transforms import indicator"
 )
 
 
@@ -30,14 +34,18 @@ class Unknown(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A constraint. The relation is ``<=``, ``>=`` or ``==``."""
+    """A constraint. The relation is ``<=``, ``>=`` or ``==``.
+
+    If it has a `cone`, cvxpy gets that text, which must mean the same.
+    """
 
     left: str
     relation: str
     right: str
+    cone: str = ""
 
     def __str__(self) -> str:
-        return " ".join(self)
+        return self.cone or f"{self.left} {self.relation} {self.right}"
 
 
 @dataclass

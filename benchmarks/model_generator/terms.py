@@ -61,6 +61,9 @@ CONCAVE = [
     "cp.entr({affine})",
     "cp.log_det({matrix})",
     "cp.lambda_min({matrix})",
+    "cp.von_neumann_entr(cp.symmetric_wrap({matrix}))",
+    "cp.min(cp.convolve(A([{number}, -{number}]), {affines}))",
+    "cp.min(cp.cumsum({affines}))",
     "cp.minimum({affine}, {affine})",
     "({number} - {convex})",
     "({affine} - {convex_nonnegative})",
@@ -87,7 +90,7 @@ CONVEX_NONNEGATIVE = [
     "cp.scalene({affine}, {number}, {number})",
     "cp.huber({affine}, {number})",
     "cp.exp({affine})",
-    "cp.xexp({nonnegative})",
+    "cp.xexp(cp.pos({affine}))",
     "cp.logistic({affine})",
     "cp.kl_div({affine}, {positive})",
     "cp.maximum({affine}, {convex_nonnegative})",
@@ -100,6 +103,10 @@ CONVEX_NONNEGATIVE = [
     "cp.quad_form({affines}, {definite})",
     "cp.sqrt(cp.quad_form({affines}, {definite}))",
     "cp.quad_over_lin({affines}, {positive})",
+    "{perspective}",
+    "cp.pos(support({affines}))",
+    "cp.mixed_norm({matrix}, 2, 1)",
+    "cp.norm(cp.diff({affines}), 1)",
     "cp.std({affines})",
     "cp.tv({affines})",
     "cp.ptp({affines})",
@@ -119,6 +126,9 @@ CONVEX = [
     "cp.log_sum_exp({affines})",
     "cp.rel_entr({affine}, {positive})",
     "cp.lambda_max({matrix})",
+    "cp.lambda_sum_largest({matrix}, 1)",
+    "cp.cvar({affines}, 0.5)",
+    "cp.trace(cp.diag({affines}) + {matrix})",
     "({number} - {concave})",
     "({affine} + {convex_nonnegative})",
     *["{convex_nonnegative}"] * 6,
@@ -224,6 +234,13 @@ class Writer:
         cross = self.pick([0, 0.5, -0.9]) * first * second
         entries = f"[[{first**2:.4g}, {cross:.4g}], [{cross:.4g}, {second**2:.4g}]]"
         return self.pick([f"A({entries})", f"P({entries}), assume_PSD=True"])
+
+    def perspective(self) -> str:
+        """Write the perspective of a square, if there is a variable that cvxpy takes for it."""
+        (entry, first), scale = self._entries[0], self.unknowns[-1]
+        if scale is first or scale.shape or "nonneg" not in scale.attributes:
+            return f"cp.square({entry}/{first.unit})"
+        return f"({scale.unit}*cp.perspective(cp.square({entry}/{first.unit}), {scale.name}))"
 
     def concave(self) -> str:
         return self.fill(*CONCAVE)

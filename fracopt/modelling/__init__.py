@@ -1,7 +1,10 @@
 """From a cvxpy problem, as its author wrote it, to the solvers.
 
-`spellings` brings the ways to write one thing to one form, and `split` separates an expression
-into its ratios and a function of them. `levels` turns a bound on a function of ratios into bounds
-on each, by which `constraints` multiplies ratios out. `reading` puts the `RatioProgram` together.
-`tape` evaluates expressions without touching their variables.
+`model` holds the user's problem. `evaluation` judges points on it, by the `conditions` of its
+constraints, with values from a `tape` and allowances from `intervals`.
+
+`reading` turns it into a `RatioProgram`. `domains` keeps the atoms' domains, `spellings` brings the
+ways to write a ratio to one form, and `split` separates an expression into its ratios and an
+`outer` function of them. `levels` turns a bound on that function into bounds on each ratio, by
+which `constraints` multiplies ratios out. `terms` compiles the numerators and denominators.
 """

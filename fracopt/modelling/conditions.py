@@ -74,7 +74,7 @@ def _holding(constraint: cp.Constraint, lows: list[Array], highs: list[Array]) -
             x, y, z = ((low + high) / 2 for low, high in zip(lows, highs, strict=True))
             root = linalg.sqrtm(x)
             entropy = root @ linalg.logm(root @ np.linalg.pinv(y) @ root) @ root
-            return _is_semidefinite(z - entropy, sum(highs) - sum(lows))
+            return _is_semidefinite(z - entropy, np.sum(highs, axis=0) - np.sum(lows, axis=0))
         case kinds.PowCone3D():
             alpha = dense(constraint.alpha.value)
             means = highs[0] ** alpha * highs[1] ** (1 - alpha)

@@ -1,128 +1,214 @@
 """Constraints that hold ratios, restated so that cvxpy's rules show them to be convex."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
+from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
+from numpy.typing import NDArray
 
-from fracopt.core.errors import EmptySetError
-from fracopt.modelling.levels import Entangled, levels
-from fracopt.modelling.spellings import curvature, flat, shown, with_convex_ratios
-from fracopt.modelling.split import Ratio, Split
-from fracopt.modelling.terms import compile_terms
+from fracopt.core import clock
+from fracopt.core.arrays import Array, Mask
+from fracopt.core.errors import EmptySetError, Unsupported
+from fracopt.modelling.domains import Domain, convex_domains
+from fracopt.modelling.intervals import enclose
+from fracopt.modelling.levels import NotSeparable, levels
+from fracopt.modelling.spellings import shaped_like, with_convex_ratios
+from fracopt.modelling.split import Split, StatedRatio
+from fracopt.modelling.tape import Tape
+from fracopt.modelling.terms import compile_terms, ratio_bounds
+from fracopt.sets.atoms import curvature, flat, shown
 from fracopt.solvers.conic.terms import RatioTerms
 
 #: The values that each kind of constraint allows its expression.
 ALLOWED = {
     Inequality: (-np.inf, 0.0),
+    NonPos: (-np.inf, 0.0),
     NonNeg: (0.0, np.inf),
     Equality: (0.0, 0.0),
     Zero: (0.0, 0.0),
 }
 
 
-class Region(NamedTuple):
-    """Convex constraints, and the denominators in them that must be kept from zero."""
+class ConvexSet(NamedTuple):
+    """DCP constraints, and the ratios that were multiplied out though they may divide by zero."""
 
-    constraints: list[Any]
-    guards: list[Ratio]
+    constraints: list[cp.Constraint]
+    vanishing: list[StatedRatio]
 
 
-def convex_region(variables: Sequence[Any], constraints: Sequence[Any]) -> Region:
-    """Multiply each ratio out, or write it as a convex function."""
-    convex = [constraint for constraint in constraints if constraint.is_dcp()]
-    region, pending = Region([*convex], []), []
-    for constraint in constraints:
-        if constraint.is_dcp():
-            continue
+def convex_set(
+    variables: Sequence[cp.Variable],
+    constraints: Sequence[cp.Constraint],
+    domains: Sequence[Domain],
+) -> ConvexSet:
+    """Multiply each ratio out, or write it as a convex function.
+
+    Raises
+    ------
+    Unsupported
+        If a constraint or a domain is not known to be convex.
+    """
+    convex = [c for c in [*constraints, *(d.constraint for d in domains)] if c.is_dcp()]
+    separable, restated, denominators = [], [], []
+    for constraint in (c for c in constraints if not c.is_dcp()):
+        clock.check_limits()
         try:
-            pending.append((constraint, *_demands(constraint)))
-        except Entangled:
-            restated, denominators = with_convex_ratios(constraint)
-            if not (restated.is_dcp() and are_positive(variables, convex, denominators)):
-                raise ValueError(_outside_class(constraint)) from None
-            region.constraints.append(restated)
-    if not pending:
-        return region
-    ratios = [ratio for _, own, _ in pending for ratio in own]
-    terms, ends = compile_terms(variables, convex, ratios), np.hstack([each[2] for each in pending])
-    terms.make_denominators_positive(np.isfinite(ends).any(axis=0))
-    start = 0
-    for constraint, own, _ in pending:
-        for ratio in own:
-            entries = slice(start, start := start + ratio.stated.size)
-            region.constraints.extend(
-                _multiplied_out(constraint, ratio, terms, entries, ends[:, entries])
-            )
-            if terms.integer is not None or not terms.bounds[0, terms.count :][entries].all():
-                region.guards.append(ratio)
-    return region
+            separable.append(_separated(constraint))
+        except NotSeparable:
+            by_atoms, own = with_convex_ratios(constraint)
+            if not by_atoms.is_dcp():
+                raise _not_convex(constraint) from None
+            restated.append(by_atoms)
+            denominators += own
+    if denominators and not are_positive(variables, convex, denominators):
+        raise Unsupported("A constraint that holds a sum of ratios has a negative denominator.")
+    result = ConvexSet([*convex, *restated], [])
+    if separable:
+        terms = _terms(variables, convex, [split for split, _ in separable])
+        lower, upper = np.hstack([bounds for _, bounds in separable])
+        terms.make_denominators_positive(np.isfinite(lower) | np.isfinite(upper))
+        start = 0
+        for split, bounds in separable:
+            result.constraints.extend(_multiplied_out(split, bounds, terms, start))
+            for ratio, entries in _entries(split, start):
+                if terms.integer is not None or not terms.bounds[0, terms.count + entries].all():
+                    result.vanishing.append(ratio)
+            start += split.size
+    if others := [domain for domain in domains if not domain.constraint.is_dcp()]:
+        result.constraints.extend(_convex_domains(variables, result.constraints, others))
+    return result
 
 
-def are_positive(variables: Sequence[Any], constraints: Sequence[Any], each: list[Any]) -> bool:
+def are_positive(
+    variables: Sequence[cp.Variable],
+    constraints: Sequence[cp.Constraint],
+    denominators: Sequence[cp.Expression],
+) -> bool:
     """Whether these denominators are positive on the set. It is an error if one changes sign."""
     one = cp.Constant(1.0)
-    terms = compile_terms(variables, constraints, [Ratio(one / d, one, d, None) for d in each])
+    terms = compile_terms(
+        variables, constraints, [StatedRatio(1 / d, one, d) for d in denominators]
+    )
     terms.make_denominators_positive(np.ones(terms.count, bool))
     return bool((terms.signs > 0).all())
 
 
-def _demands(constraint: Any) -> tuple[list[Ratio], Any]:
-    """Return a constraint's ratios, and the ends between which each of their entries must lie."""
+def _separated(constraint: cp.Constraint) -> tuple[Split, Array]:
+    """Return a constraint's ratios, and the bounds that it puts on each of their entries."""
     if type(constraint) not in ALLOWED:
-        raise Entangled
+        raise NotSeparable
     split = Split(constraint.expr)
-    ends = levels(split.outer, split.variables, *ALLOWED[type(constraint)])
-    if ends is None:
+    bounds = levels(split.outer, split.variables, *ALLOWED[type(constraint)])
+    if bounds is None:
         raise EmptySetError(f"The set is empty: no point meets {shown(constraint)}.")
     if not all(r.numerator.is_dcp() and r.denominator.is_dcp() for r in split.ratios):
-        raise Entangled
-    return split.ratios, ends
+        raise NotSeparable
+    return split, bounds
 
 
-def _multiplied_out(
-    constraint: Any, ratio: Ratio, terms: RatioTerms, entries: slice, ends: Any
-) -> list[Any]:
-    signs = terms.signs[entries]
-    n, d = (flat(side + np.zeros(ratio.stated.shape)) for side in ratio[1:3])
-    rows, exact = [], ends[0] == ends[1]
-    for end, direction in (ends[0], 1.0), (ends[1], -1.0):
-        # A floor of 0 or less on a ratio that is never negative asks nothing.
-        least = np.sort(direction * terms.bounds[:, entries], axis=0)[0]
-        asked = np.isfinite(end) & ~((least >= 0) & (direction * end <= 0))
-        if n.is_affine() and d.is_affine():
-            asked = np.where(exact, direction > 0, asked)
-        factors = direction * signs
-        kinds = np.where(asked, 9 * factors + 3 * np.sign(end) + exact, np.nan)
-        for kind in np.unique(kinds[asked]):  # cvxpy knows a vector's sign only if it has just one
-            at = np.flatnonzero(kinds == kind)
-            slack = factors[at[0]] * n[at] - cp.multiply(factors[at] * end[at], d[at])
-            if not slack.is_concave():
-                raise ValueError(_not_convex(constraint, ratio, direction))
-            rows.append(slack == 0 if exact[at[0]] and slack.is_affine() else slack >= 0)
+def _convex_domains(
+    variables: Sequence[cp.Variable], constraints: list[cp.Constraint], domains: list[Domain]
+) -> list[cp.Constraint]:
+    """Prove that each domain holds on the set, or else restate it as DCP constraints."""
+    if stray := [d for d in domains if not isinstance(d.constraint, Inequality)]:
+        raise Unsupported(f"The domain of {shown(stray[0].atom)} is not known to be convex.")
+    slacks = [Split(d.constraint.args[1] - d.constraint.args[0]) for d in domains]
+    terms, rows, start = _terms(variables, constraints, slacks), [], 0
+    terms.make_denominators_positive(np.ones(terms.count, bool))
+    for domain, slack in zip(domains, slacks, strict=True):
+        clock.check_limits()
+        ranges = ratio_bounds(terms, np.arange(start, start + slack.size))
+        if not (enclose(Tape([slack.outer], slack.variables), ranges)[0] >= 0).all():
+            try:
+                bounds = levels(slack.outer, slack.variables, 0.0, np.inf)
+                if bounds is None:
+                    raise EmptySetError(f"The set is empty: {shown(domain.atom)} is never defined.")
+                rows += _multiplied_out(slack, bounds, terms, start)
+            except (NotSeparable, Unsupported):
+                if not domain.implied:
+                    raise Unsupported(
+                        f"The domain of {shown(domain.atom)} is not known to be convex, and the "
+                        "constraints are not known to keep the argument inside it."
+                    ) from None
+        start += slack.size
     return rows
 
 
-def _not_convex(constraint: Any, ratio: Ratio, direction: float) -> str:
-    bound, need = (
-        ("floor", "concave over convex") if direction > 0 else ("cap", "convex over concave")
-    )
+def _terms(
+    variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint], splits: list[Split]
+) -> RatioTerms:
+    return compile_terms(variables, constraints, [r for split in splits for r in split.ratios])
+
+
+def _entries(split: Split, start: int) -> Iterator[tuple[StatedRatio, NDArray[np.intp]]]:
+    """Yield each ratio with the indices of its entries, of which the split's first is `start`."""
+    for ratio in split.ratios:
+        yield ratio, np.arange(start, start := start + ratio.stated.size)
+
+
+def _multiplied_out(
+    split: Split, bounds: Array, terms: RatioTerms, start: int
+) -> list[cp.Constraint]:
+    """Write the bounds on a split's ratios without a division."""
+    clock.check_limits()
+    rows = []
+    for ratio, entries in _entries(split, start):
+        lower, upper = bounds[:, entries - start]
+        signs, numerators = terms.signs[entries], terms.bounds[:, entries]
+        # A floor of 0 or less holds for a ratio that is never negative, and likewise a cap.
+        floored = np.isfinite(lower) & ~((lower <= 0) & (numerators[0] >= 0))
+        capped = np.isfinite(upper) & ~((upper >= 0) & (numerators[1] <= 0))
+        affine = ratio.numerator.is_affine() and ratio.denominator.is_affine()
+        fixed = (lower == upper) & affine
+        own = [slack == 0 for slack in _slacks(ratio, fixed, lower, signs)]
+        for side, asked, level, factors in [
+            ("floor", floored & ~fixed, lower, signs),
+            ("cap", capped & ~fixed, upper, -signs),
+        ]:
+            for slack in _slacks(ratio, asked, level, factors):
+                if not slack.is_concave():
+                    raise _wrong_curvature(ratio, side)
+                own.append(slack >= 0)
+        rows += own or convex_domains(ratio.stated)
+    return rows
+
+
+def _slacks(
+    ratio: StatedRatio, asked: Mask, level: Array, factors: Array
+) -> Iterator[cp.Expression]:
+    """Yield ``factors * (numerator - level * denominator)`` for the entries that are asked for.
+
+    They come in groups of equal signs, since cvxpy knows a vector's sign only if it has just one.
+    """
+    signs = np.sign(level)
+    for factor, sign in sorted(
+        set(zip(factors[asked].tolist(), signs[asked].tolist(), strict=True))
+    ):
+        group = np.flatnonzero(asked & (factors == factor) & (signs == sign))
+        top, bottom, weights = ratio.numerator, ratio.denominator, factor * level[group]
+        if len(group) == ratio.stated.size:
+            weights = weights.reshape(ratio.stated.shape)
+        else:
+            top, bottom = (flat(shaped_like(ratio.stated, side))[group] for side in (top, bottom))
+        yield (top if factor > 0 else -top) - cp.multiply(weights, bottom)
+
+
+def _wrong_curvature(ratio: StatedRatio, side: str) -> Unsupported:
     if ratio.denominator.is_constant():
-        return _outside_class(constraint)
-    return (
-        f"The constraint {shown(constraint)} is not convex. It puts a {bound} on "
-        f"{shown(ratio.stated)}, which is {curvature(ratio.numerator)} over "
-        f"{curvature(ratio.denominator)}. A {bound} needs {need}, and a level that is not negative "
-        "unless the denominator is affine."
+        term = ratio.numerator
+        return Unsupported(f"A {side} on a {curvature(term)} term is not convex: {shown(term)}.")
+    needed = "concave over convex" if side == "floor" else "convex over concave"
+    return Unsupported(
+        f"A {side} needs {needed}, and a level that is not negative unless the denominator is "
+        f"affine. {shown(ratio.stated)} is {curvature(ratio.numerator)} over "
+        f"{curvature(ratio.denominator)}."
     )
 
 
-def _outside_class(constraint: Any) -> str:
-    sides = ", and ".join(f"{shown(side)} is {curvature(side)}" for side in constraint.args)
-    return (
-        f"The constraint {shown(constraint)} is not known to be convex: {sides}. It must follow "
-        "cvxpy's DCP rules, or compare each ratio with a constant. A sum of ratios can only be the "
-        "objective. To maximize a floor under several ratios, make their cp.min the objective."
+def _not_convex(constraint: cp.Constraint) -> Unsupported:
+    return Unsupported(
+        f"A constraint is not known to be convex: {shown(constraint)}. It must follow cvxpy's DCP "
+        "rules, or compare each ratio, and not a sum of ratios, with a constant."
     )

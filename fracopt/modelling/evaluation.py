@@ -16,11 +16,10 @@ from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.atoms.elementwise.power import Power
 
 from fracopt.core.arrays import Array
-from fracopt.modelling.atoms import exponent
 from fracopt.modelling.conditions import attribute_constraints, holds, integer_mask
 from fracopt.modelling.intervals import atom_range, nearest_zero
-from fracopt.modelling.spellings import shown
 from fracopt.modelling.tape import Operation, Tape, Values, as_array
+from fracopt.sets.atoms import exponent, shown
 
 #: Each term of a row may be off by this share. Our solvers meet a hundredth of it.
 TOLERANCE = 1e-7
@@ -165,12 +164,11 @@ def _nearby_range(
     operation: Operation, values: Values, lows: Values, highs: Values
 ) -> tuple[Array, Array]:
     """Return an atom's range on a tiny box, by interval arithmetic or else by trial points."""
-    if isinstance(operation.atom, DivExpression) and lows[1] is not highs[1]:
-        clear = highs[1] - lows[1] <= VAGUE_DENOMINATOR * np.abs(values[1])
-        corners = [operation([n, d]) for n in (lows[0], highs[0]) for d in (lows[1], highs[1])]
-        corners = [np.where(clear, corner, np.nan) for corner in corners]
-        return np.min(corners, axis=0), np.max(corners, axis=0)
     low, high = atom_range(operation, lows, highs)
+    if isinstance(operation.atom, DivExpression) and lows[1] is not highs[1]:
+        vague = highs[1] - lows[1] > VAGUE_DENOMINATOR * np.abs(values[1])
+        unknown = operation([np.zeros(values[0].shape), np.where(vague, np.nan, 1.0)])
+        return low + unknown, high + unknown
     if not (np.isnan(low).all() and np.isnan(high).all()):
         return low, high
     if isinstance(operation.atom, AffAtom) and len(values) == 2:  # a product of the two

@@ -8,8 +8,8 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.quad_form import QuadForm
 
 from fracopt.core.arrays import Array, Matrix
-from fracopt.modelling.atoms import exponent
 from fracopt.modelling.tape import Operation, Tape, Values, as_array
+from fracopt.sets.atoms import exponent
 
 UNKNOWN = np.nan, np.nan
 
@@ -38,8 +38,9 @@ def atom_range(operation: Operation, lows: Values, highs: Values) -> tuple[Matri
     if not varying:
         return operation(lows), operation(lows)
     if isinstance(atom, MulExpression | DivExpression):
-        linear = varying == [0] or (varying == [1] and isinstance(atom, MulExpression))
-        return _linear_range(operation, lows, highs, varying[0]) if linear else UNKNOWN
+        if isinstance(atom, DivExpression) and 1 in varying:
+            return _quotient_range(operation, lows, highs)
+        return _linear_range(operation, lows, highs, *varying) if len(varying) == 1 else UNKNOWN
     if isinstance(atom, QuadForm):
         return _quadratic_range(operation, lows, highs)
     lows, highs = operation.clipped(lows), operation.clipped(highs)
@@ -84,6 +85,16 @@ def _linear_range(
 
     down, up = -lows[varying], highs[varying]
     return -most(positive, down) - most(negative, up), most(positive, up) + most(negative, down)
+
+
+def _quotient_range(operation: Operation, lows: Values, highs: Values) -> tuple[Array, Array]:
+    """Bound a ratio where its denominator keeps its sign. 0 / 0 is no value of it."""
+    keeps_sign = (lows[1] >= 0) != (highs[1] <= 0)
+    # The sign of a zero decides that of the infinity.
+    low, high = np.where(lows[1] == 0, 0.0, lows[1]), np.where(highs[1] == 0, -0.0, highs[1])
+    denominators = np.where(keeps_sign, [low, high], np.nan)
+    corners = [operation([n, d]) for n in (lows[0], highs[0]) for d in denominators]
+    return np.fmin.reduce(corners), np.fmax.reduce(corners)
 
 
 def _quadratic_range(operation: Operation, lows: Values, highs: Values) -> tuple[Array, Array]:

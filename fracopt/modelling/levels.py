@@ -1,18 +1,21 @@
-"""Turn bounds on a function of ratios into the same demand as bounds on each ratio.
+"""Turn bounds on a function of ratios into equivalent bounds on each ratio.
 
 That works through scalings, selections, monotone functions and minima, but not through sums.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 
-from fracopt.core.arrays import Array, dense
-from fracopt.modelling.atoms import exponent
+from fracopt.core.arrays import Array, Matrix, dense
 from fracopt.modelling.tape import as_array, constant_value
+from fracopt.sets.atoms import allows_negative_base, exponent
+
+#: An expression, with the lower and the upper bounds on its entries.
+Bounded: TypeAlias = "tuple[cp.Expression, Array, Array]"
 
 #: An affine function is probed this far out, where its constant term is lost in rounding.
 FAR = 2.0**200
@@ -24,12 +27,14 @@ INVERSES: dict[type, Callable[[Array], Array]] = {
 }
 
 
-class Entangled(Exception):
-    """The demand on this expression is not one on each of its ratios alone."""
+class NotSeparable(Exception):
+    """The bounds on an expression are not equivalent to bounds on each of its ratios."""
 
 
-def levels(outer: Any, variables: Sequence[Any], low: float, high: float) -> Array | None:
-    """Return the ends of the variables' entries between which ``low <= outer <= high``.
+def levels(
+    outer: cp.Expression, variables: Sequence[cp.Variable], low: float, high: float
+) -> Array | None:
+    """Return the bounds on the variables' entries between which ``low <= outer <= high``.
 
     None means that no values will do.
     """
@@ -44,34 +49,44 @@ def levels(outer: Any, variables: Sequence[Any], low: float, high: float) -> Arr
                 if ((dense(node.value) < lows) | (dense(node.value) > highs)).any():
                     return None
             elif isinstance(node, cp.Variable):
-                ends = found[node.id]
-                ends[:] = np.maximum(ends[0], lows.ravel()), np.minimum(ends[1], highs.ravel())
+                box = found[node.id]
+                box[:] = np.maximum(box[0], lows.ravel()), np.minimum(box[1], highs.ravel())
             elif np.isfinite(lows).any() or np.isfinite(highs).any():
                 pending += _passed_on(node, lows, highs)
     return np.hstack(list(found.values()))
 
 
-def _passed_on(node: Any, low: Array, high: Array) -> list[tuple[Any, Array, Array]]:
+def _passed_on(node: cp.Expression, low: Array, high: Array) -> list[Bounded]:
     first, power = node.args[0], exponent(node)
     if isinstance(node, AffAtom) and node.is_atom_affine():
         return _through_affine(node, low, high)
     if isinstance(node, cp.min | cp.minimum) and not np.isfinite(high).any():
-        return [(a, ends := _spread(node, a, low), np.full_like(ends, np.inf)) for a in node.args]
+        return [(a, _spread(node, a, low), np.full(a.shape, np.inf)) for a in node.args]
     if isinstance(node, cp.max | cp.maximum) and not np.isfinite(low).any():
-        return [(a, -np.inf + np.zeros(a.shape), -_spread(node, a, -high)) for a in node.args]
+        return [(a, np.full(a.shape, -np.inf), -_spread(node, a, -high)) for a in node.args]
+    if _is_positive_part(node):
+        return [(first, np.where(low > 0, low, -np.inf), np.where(high < 0, -np.inf, high))]
     if type(node) in INVERSES:
         inverse = INVERSES[type(node)]
         return [(first, np.where(low > -np.inf, inverse(low), low), inverse(high))]
-    if power is not None and power > 0 and node._domain():
+    if power is not None and power > 0 and (first.is_nonneg() or not allows_negative_base(power)):
         root = np.where(high < 0, -np.inf, high ** (1 / power))
         return [(first, np.where(low > -np.inf, np.maximum(low, 0) ** (1 / power), low), root)]
     if (isinstance(node, cp.abs) or (power or 0) > 1) and (low <= 0).all():
         root = np.where(high < 0, -np.inf, high ** (1 / (power or 1)))
         return [(first, np.where(first.is_nonneg(), -np.inf, -root), root)]
-    raise Entangled
+    raise NotSeparable
 
 
-def _spread(node: Any, argument: Any, floors: Array) -> Array:
+def _is_positive_part(node: cp.Expression) -> bool:
+    return (
+        isinstance(node, cp.maximum)
+        and [a.is_zero() for a in node.args] == [False, True]
+        and node.args[0].shape == node.shape
+    )
+
+
+def _spread(node: cp.Expression, argument: cp.Expression, floors: Array) -> Array:
     """Give each entry of an argument the highest floor of the outputs that it takes part in."""
     if getattr(node, "axis", None) is not None and not node.keepdims:
         floors = np.expand_dims(floors, node.axis)
@@ -82,12 +97,12 @@ def _spread(node: Any, argument: Any, floors: Array) -> Array:
     return spread.reshape(argument.shape)
 
 
-def _through_affine(node: Any, low: Array, high: Array) -> list[tuple[Any, Array, Array]]:
+def _through_affine(node: cp.Expression, low: Array, high: Array) -> list[Bounded]:
     """Find by probing the one input on which each output depends, and pass its bounds on."""
     varying = [argument for argument in node.args if not argument.is_constant()]
     cuts = np.cumsum([argument.size for argument in varying])
 
-    def at(inputs: Array, constant: Callable[[Any], Any] = constant_value) -> Array:
+    def at(inputs: Array, constant: Callable[[cp.Expression], Matrix] = constant_value) -> Array:
         each = iter(np.split(inputs, cuts))
         values = [
             constant(a) if a.is_constant() else next(each).reshape(a.shape) for a in node.args
@@ -101,13 +116,13 @@ def _through_affine(node: Any, low: Array, high: Array) -> list[tuple[Any, Array
     count, low, high = cuts[-1], low.ravel(), high.ravel()
     depends, offset = added_up(np.ones(count)), at(np.zeros(count))
     if ((depends > 1) & (np.isfinite(low) | np.isfinite(high))).any():
-        raise Entangled
+        raise NotSeparable
     slope, moves = (at(np.full(count, FAR)) - offset) / FAR, depends == 1
     source = added_up(np.arange(float(count))).astype(int)
-    ends = np.sort([(low - offset) / slope, (high - offset) / slope], axis=0)[:, moves]
+    bounds = np.sort([(low - offset) / slope, (high - offset) / slope], axis=0)[:, moves]
     lows, highs = np.full(count, -np.inf), np.full(count, np.inf)
-    np.maximum.at(lows, source[moves], ends[0])
-    np.minimum.at(highs, source[moves], ends[1])
+    np.maximum.at(lows, source[moves], bounds[0])
+    np.minimum.at(highs, source[moves], bounds[1])
     pieces = zip(varying, np.split(lows, cuts), np.split(highs, cuts), strict=False)
     passed = [(a, below.reshape(a.shape), above.reshape(a.shape)) for a, below, above in pieces]
     if moves.all():
@@ -115,5 +130,5 @@ def _through_affine(node: Any, low: Array, high: Array) -> list[tuple[Any, Array
     return [*passed, (cp.Constant(offset[~moves]), low[~moves], high[~moves])]
 
 
-def _pattern(constant: Any) -> Any:
+def _pattern(constant: cp.Expression) -> Matrix:
     return (constant_value(constant) != 0) * 1.0

@@ -1,19 +1,21 @@
 """The objective as a function of its ratios: the way it moves with each, and its convex form."""
 
 import math
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array
-from fracopt.modelling.atoms import rises_with_magnitude
+from fracopt.core.arrays import Array, Mask, dense
+from fracopt.core.errors import Unsupported
 from fracopt.modelling.intervals import enclose
-from fracopt.modelling.levels import FAR, Entangled, levels
-from fracopt.modelling.spellings import curvature, flat, rewritten, shown
+from fracopt.modelling.levels import FAR, NotSeparable, levels
 from fracopt.modelling.split import Split
 from fracopt.modelling.tape import Tape
+from fracopt.sets.atoms import curvature, flat, rewritten, rises_with_magnitude, shown, trends
 from fracopt.sets.compilation import compile_set
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.program import Program
@@ -21,32 +23,39 @@ from fracopt.solvers.conic.problem import Hypograph, Outer
 
 #: A concave function that has not fallen this many times a point's size away never does.
 DISTANT = 1e9
+#: Up to this many ratios, one evaluation for each finds their weights faster than cvxpy does.
+FEW_RATIOS = 32
 
 
 class OuterFunction:
     """What is maximized, as a function of the entries of a split's ratios.
 
-    `directions` is 1 for an entry with which it rises, -1 if it falls, and 0 if neither.
+    It is described by its superlevel sets if those are boxes, and otherwise by its hypograph.
+
+    Attributes
+    ----------
+    directions
+        1 for an entry with which it rises, -1 if it falls, and 0 if it does not depend on it.
+    weights, offset
+        Its slopes if it is affine, or else None, and its value at 0.
+    assumed_nonnegative
+        Atoms such as squares, which are monotone only if their argument is not negative.
+        `check_arguments` must confirm that.
     """
 
     def __init__(self, split: Split, sign: float) -> None:
-        self._split, self._sign = split, sign
+        self._split, self._sign, self.size = split, sign, split.size
         self._tape = Tape([split.outer], split.variables)
-        self.size = sum(variable.size for variable in split.variables)
-        # Each function whose argument is taken to be non-negative, with that argument.
-        self.assumed = [(node, node.args[0]) for node in split.reciprocals]
+        self.assumed_nonnegative = list(split.reciprocals)
         self._monotone = rewritten(split.outer, self._of_positive_part)
-        self.weights: Array | None = None  # if it is affine
         self._hypograph: Hypograph | None = None
         self.offset = self(np.zeros(self.size))
-        if split.outer.is_affine():
-            far = FAR * np.eye(self.size)
-            self.weights = (np.array([self(r) for r in far]) - self.offset) / FAR
+        self.weights = self._weights() if split.outer.is_affine() else None
         try:
             self.directions = self._directions_by_levels()
-        except Entangled:
+        except NotSeparable:
             self._hypograph = self._compiled()
-            self.directions = self._directions_by_recession(self._hypograph)
+            self.directions = self._directions_on(self._hypograph)
 
     def __call__(self, ratios: Array) -> float:
         return self._sign * float(self._tape(ratios)[0])
@@ -69,28 +78,36 @@ class OuterFunction:
             return self(every)
 
         def floors(value: float) -> Array | None:
-            ends = self._levels(value)
-            return None if ends is None else np.where(signs > 0, ends[0, used], -ends[1, used])
+            box = self._levels(value)
+            return None if box is None else np.where(signs > 0, box[0, used], -box[1, used])
 
         if self._hypograph is None:
             return Outer(at, floors, None, affine)
         inputs = self._hypograph.inputs[used].scaled(signs)
         return Outer(at, None, self._hypograph._replace(inputs=inputs), affine)
 
-    def check_arguments(self, ends: Array) -> None:
-        """Refuse a function such as a square, if the ratios' ends let its argument be negative."""
-        for function, argument in self.assumed:
-            if (enclose(Tape([argument], self._split.variables), ends)[0] < 0).any():
-                raise ValueError(
-                    f"{self._shown(function)} is convex, but not monotone in its ratios, since its "
-                    "argument may be negative. The objective must rise or fall with each ratio."
-                )
+    def check_arguments(self, ratio_bounds: Array) -> None:
+        """Refuse an atom such as a square, if the ratios' bounds let its argument be negative."""
+        atoms = self.assumed_nonnegative
+        tape = Tape([atom.args[0] for atom in atoms], self._split.variables)
+        if (negative := enclose(tape, ratio_bounds)[0] < 0).any():
+            culprit = atoms[_owner([atom.args[0] for atom in atoms], negative)]
+            raise Unsupported(
+                "The objective is not monotone in its ratios, since the argument of "
+                f"{self._shown(culprit)} may be negative."
+            )
 
-    def _of_positive_part(self, node: Any) -> Any:
+    def _of_positive_part(self, node: cp.Expression) -> cp.Expression:
         if node.is_constant() or not rises_with_magnitude(node) or node.is_incr(0):
             return node
-        self.assumed.append((node, node.args[0]))
+        self.assumed_nonnegative.append(node)
         return node.copy([cp.pos(node.args[0]), *node.args[1:]])
+
+    def _weights(self) -> Array:
+        if self.size <= FEW_RATIOS:
+            return np.array([(self(far) - self.offset) / FAR for far in FAR * np.eye(self.size)])
+        compiled = self._compiled_by_cvxpy()
+        return dense(compiled.value.matrix @ compiled.inputs.matrix.T).ravel()
 
     def _levels(self, value: float) -> Array | None:
         low, high = (value, math.inf) if self._sign > 0 else (-math.inf, -value)
@@ -99,48 +116,59 @@ class OuterFunction:
     def _directions_by_levels(self) -> Array:
         for probe in (1.0, -1.0, 0.0):
             value = self(np.full(self.size, probe))
-            ends = self._levels(value) if math.isfinite(value) else None
-            if ends is not None and np.isfinite(ends).any():
-                floored, capped = np.isfinite(ends)
+            box = self._levels(value) if math.isfinite(value) else None
+            if box is not None and np.isfinite(box).any():
+                floored, capped = np.isfinite(box)
                 if not (floored & capped).any():
                     return np.asarray(floored * 1.0 - capped)
-        raise Entangled
+        raise NotSeparable
 
     def _compiled(self) -> Hypograph:
-        if self.weights is not None:
-            free, shape = np.full(self.size, np.inf), (self.size,)
-            return Hypograph(
-                Program(np.zeros((0, self.size)), np.zeros(0), 0, -free, free),
-                Affine(np.eye(self.size), np.zeros(self.size), shape),
-                Affine(self.weights[None], np.array([self.offset]), shape),
-            )
-        self._check_concave()
-        outputs = [*map(flat, self._split.variables), flat(self._sign * self._monotone)]
-        program, maps = compile_set(outputs, [], lambda j: "a ratio")
+        if self.weights is None:
+            self._check_concave()
+            return self._compiled_by_cvxpy()
+        free, shape = np.full(self.size, np.inf), (self.size,)
+        identity = (
+            np.eye(self.size) if self.size <= FEW_RATIOS else sparse.eye_array(self.size).tocsr()
+        )
+        return Hypograph(
+            Program(np.zeros((0, self.size)), np.zeros(0), 0, -free, free),
+            Affine(identity, np.zeros(self.size), shape),
+            Affine(self.weights[None], np.array([self.offset]), shape),
+        )
+
+    def _compiled_by_cvxpy(self) -> Hypograph:
+        outputs = [*self._split.variables, self._sign * self._monotone]
+        program, maps = compile_set([flat(output) for output in outputs], [], lambda j: "a ratio")
         return Hypograph(program, maps[:-1], maps[-1])
 
-    def _directions_by_recession(self, hypograph: Hypograph) -> Array:
-        """A concave function never falls along a line unless it has fallen far out on it."""
+    def _directions_on(self, hypograph: Hypograph) -> Array:
+        """Take the directions from cvxpy's rules, and find those that they leave open by trial."""
         if self.weights is not None:
             return np.asarray(np.sign(self.weights))
-        tape = Tape([self._sign * self._monotone], self._split.variables)
-        inside = hypograph.inputs(ConicEngine(hypograph.program).centre())
-        steps, here = np.diag(DISTANT * (1 + np.abs(inside))), tape(inside)[0]
-        up, down = (np.array([tape(inside + way * step)[0] for step in steps]) for way in (1, -1))
-        # Only a constant does both. Its ratio is left out, so nothing less is taken for one.
-        constant = (up == here) & (down == here)
-        rises, falls = (
-            constant | (up >= here) & ~(down >= here),
-            constant | (down >= here) & ~(up >= here),
-        )
-        if not (rises | falls).all():
-            sizes = np.cumsum([variable.size for variable in self._split.variables])
-            ratio = self._split.ratios[sizes.searchsorted((rises | falls).argmin(), "right")]
-            raise ValueError(
-                f"The objective neither rises nor falls throughout with {shown(ratio.stated)}. It "
-                "must be monotone in each ratio."
-            )
-        return np.asarray(rises * 1.0 - falls)
+        known, variables = trends(self._monotone, int(self._sign)), self._split.variables
+        by_rules = [known[id(v)][1] if id(v) in known else 0 for v in variables]
+        used = _linked_to_value(hypograph)
+        directions = np.repeat(by_rules, [v.size for v in variables]) * used.astype(float)
+        if (undecided := used & (directions == 0)).any():
+            tape = Tape([self._sign * self._monotone], variables)
+            inside = hypograph.inputs(ConicEngine(hypograph.program).centre())
+            for entry in np.flatnonzero(undecided).tolist():
+                clock.check_limits()
+                directions[entry] = self._direction_by_recession(tape, inside, entry)
+        return np.asarray(directions)
+
+    def _direction_by_recession(self, function: Tape, inside: Array, entry: int) -> float:
+        """A concave function never falls along a line unless it has fallen far out on it."""
+        at_entry = np.arange(self.size) == entry
+        step = at_entry * DISTANT * (1 + np.abs(inside))
+        down, here, up = (function(inside + way * step)[0] for way in (-1, 0, 1))
+        if down == here == up:
+            return 0.0
+        if (up >= here) != (down >= here):
+            return 1.0 if up >= here else -1.0
+        ratio = self._split.ratios[_owner(self._split.variables, at_entry)]
+        raise Unsupported(f"The objective is not monotone in the ratio {shown(ratio.stated)}.")
 
     def _check_concave(self) -> None:
         """Name the innermost part that keeps the function from being concave."""
@@ -149,12 +177,37 @@ class OuterFunction:
             return
         while inner := [a for a in node.args if curvature(a) not in (wanted, "affine")]:
             node = inner[0]
-        raise ValueError(
-            f"{self._shown(node)} is {curvature(node)} as a function of its ratios. A sum to be "
-            f"{'maximized' if self._sign > 0 else 'minimized'} must be {wanted} in them, such as a "
-            f"weighted sum, or a sum of increasing {wanted} functions of ratios."
+        raise Unsupported(
+            f"The objective must be {wanted} as a function of its ratios, but "
+            f"{self._shown(node)} is {curvature(node)} in them."
         )
 
-    def _shown(self, node: Any) -> str:
-        stated = {ratio.variable.id: ratio.stated for ratio in self._split.ratios}
-        return shown(rewritten(node, lambda n: stated[n.id] if isinstance(n, cp.Variable) else n))
+    def _shown(self, node: cp.Expression) -> str:
+        pairs = zip(self._split.variables, self._split.ratios, strict=True)
+        stated = {id(variable): ratio.stated for variable, ratio in pairs}
+        return shown(rewritten(node, lambda part: stated.get(id(part), part)))
+
+
+def _owner(expressions: list[cp.Expression], marked: Mask) -> int:
+    """Return which expression has the first marked entry, among the entries of them all."""
+    return int(
+        np.cumsum([each.size for each in expressions]).searchsorted(marked.argmax(), "right")
+    )
+
+
+def _linked_to_value(hypograph: Hypograph) -> Mask:
+    """Mark the inputs that rows and cones link to the value. It cannot depend on the others."""
+    program = hypograph.program
+    row, column, _ = program.entries
+    first_rows = np.append(np.arange(program.n_linear), program.n_linear + program.cones.firsts)
+    count, in_value = len(program.lower), np.flatnonzero(dense(hypograph.value.matrix))
+    # The graph has a node for each column, then one for the value, then one for each row.
+    edges = (
+        np.append(column, in_value),
+        np.append(count + 1 + first_rows[row], count + 0 * in_value),
+    )
+    size = count + 1 + len(first_rows)
+    graph = sparse.coo_array((np.ones(len(edges[0])), edges), shape=(size, size))
+    _, component = connected_components(graph, directed=False)
+    linked = (component[:count] == component[count]).astype(float)
+    return np.asarray(abs(hypograph.inputs.matrix) @ linked > 0)

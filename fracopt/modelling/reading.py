@@ -1,21 +1,21 @@
-"""Read a cvxpy problem as a `RatioProgram`, or say what keeps it outside the class."""
+"""Read a cvxpy problem as a `RatioProgram`, or say what keeps it outside that class."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from fracopt.core.ratios import ratio_ends
-from fracopt.modelling.constraints import are_positive, convex_region
+from fracopt.core import clock
+from fracopt.modelling.constraints import are_positive, convex_set
+from fracopt.modelling.domains import convex_domains, lost_domains
 from fracopt.modelling.outer import OuterFunction
 from fracopt.modelling.spellings import standard, with_convex_ratios
-from fracopt.modelling.split import Ratio, Split
-from fracopt.modelling.terms import compile_terms
+from fracopt.modelling.split import Split, StatedRatio
+from fracopt.modelling.terms import compile_terms, ratio_bounds
 from fracopt.sets.compilation import claim_ids
+from fracopt.sets.exact import exact
 from fracopt.solvers.conic.assembly import assemble, needed
 from fracopt.solvers.conic.problem import Outer, RatioProgram
-from fracopt.solvers.conic.terms import RatioTerms
 
 
 def read(
@@ -24,17 +24,32 @@ def read(
     sign: float,
     constraints: Sequence[cp.Constraint],
 ) -> RatioProgram:
-    """Read the problem that maximizes ``sign * objective``. Its x is the variables' entries."""
+    """Read the problem that maximizes ``sign * objective``. Its x is the variables' entries.
+
+    Raises
+    ------
+    Unsupported
+        If it is not a monotone function of suitable ratios on a convex set.
+    """
     claim_ids([objective, *constraints])
-    region = convex_region(variables, [standard(c) for c in constraints])
-    split = _split(variables, standard(objective), sign, region.constraints)
+    assumptions: list[str] = []
+    objective, *constraints = [exact(each, assumptions) for each in [objective, *constraints]]
+    domains = lost_domains(variables, objective, sign, constraints)
+    region = convex_set(variables, [standard(c) for c in constraints], domains)
+
+    objective = standard(objective)
+    split = _split(variables, objective, sign, region.constraints)
     function = OuterFunction(split, sign)
     if not function.directions.any():  # every weight is 0
+        region.constraints.extend(convex_domains(objective))
         split = Split(cp.Constant(sign * function.offset))
         function = OuterFunction(split, sign)
-    terms = compile_terms(variables, region.constraints, [*split.ratios, *region.guards])
+
+    terms = compile_terms(variables, region.constraints, [*split.ratios, *region.vanishing])
     terms.make_denominators_positive(needed(terms, function.directions))
-    _check_arguments(function, terms)
+    if function.assumed_nonnegative:
+        function.check_arguments(ratio_bounds(terms, np.arange(split.size)))
+    terms.condition = " and ".join(filter(None, [terms.condition, *assumptions[:1]]))
 
     def outer(hypograph: bool) -> Outer:
         if hypograph:
@@ -44,28 +59,24 @@ def read(
     return assemble(terms, function.directions, outer)
 
 
-def _check_arguments(function: OuterFunction, terms: RatioTerms) -> None:
-    """Prove the signs on which the outer function's monotonicity rests."""
-    if not function.assumed:
-        return
-    used, size = np.flatnonzero(function.directions), function.size
-    for index in used[(terms.bounds[0, used] < 0) & (terms.sides[used] >= 0)]:
-        terms.is_nonnegative(index)
-    n, d = terms.bounds[:, :size], terms.bounds[:, terms.count :][:, :size]
-    function.check_arguments(ratio_ends(n, d))
-
-
-def _split(variables: Sequence[Any], objective: Any, sign: float, region: list[Any]) -> Split:
+def _split(
+    variables: Sequence[cp.Variable],
+    objective: cp.Expression,
+    sign: float,
+    constraints: list[cp.Constraint],
+) -> Split:
     """Split the objective, with the ratios that are convex functions written as such."""
     convex, denominators = with_convex_ratios(objective)
-    suffices = denominators and (sign * convex).is_concave()
-    if suffices and are_positive(variables, region, denominators):
+    suffices = convex.is_concave() if sign > 0 else convex.is_convex()
+    if denominators and suffices and are_positive(variables, constraints, denominators):
         return Split(convex)
     split, denominators = Split(objective), []
     for number, ratio in enumerate(split.ratios):
-        (top, above), (bottom, below) = map(with_convex_ratios, ratio[1:3])
-        split.ratios[number] = Ratio(ratio.stated, top, bottom, ratio.variable)
-        denominators += above + below
-    if denominators and not are_positive(variables, region, denominators):
+        clock.check_limits()
+        top, in_top = with_convex_ratios(ratio.numerator)
+        bottom, in_bottom = with_convex_ratios(ratio.denominator)
+        split.ratios[number] = StatedRatio(ratio.stated, top, bottom)
+        denominators += in_top + in_bottom
+    if denominators and not are_positive(variables, constraints, denominators):
         return Split(objective)
     return split

@@ -1,62 +1,72 @@
 """An expression as a function of ratios, each of which is replaced by a variable."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.atom import Atom
 
-from fracopt.modelling.spellings import is_ratio
+from fracopt.modelling.spellings import is_ratio, shaped_like
 
 
-class Ratio(NamedTuple):
-    """An elementwise division. A part that holds none counts as one over the constant 1."""
+class StatedRatio(NamedTuple):
+    """An elementwise division. A term that holds none counts as a ratio over the constant 1."""
 
-    stated: Any
-    numerator: Any
-    denominator: Any
-    variable: Any  # stands for it
+    stated: cp.Expression
+    numerator: cp.Expression
+    denominator: cp.Expression
 
 
 class Split:
-    """`outer` is the expression in the variables of its `ratios`."""
+    """`outer` is the expression with one of the `variables` in the place of each of its `ratios`.
 
-    def __init__(self, expression: Any) -> None:
-        self.ratios: list[Ratio] = []
-        self.reciprocals: list[Any] = []  # of functions of ratios, which must be positive
+    A constant over a function of ratios stays in `outer`, as one of the `reciprocals`. That is the
+    same function only where their arguments are positive.
+    """
+
+    def __init__(self, expression: cp.Expression) -> None:
+        self.ratios: list[StatedRatio] = []
+        self.variables: list[cp.Variable] = []
+        self.reciprocals: list[cp.Expression] = []
         self._holds: dict[int, bool] = {}
-        self._done: dict[int, Any] = {}
-        self._expression = expression  # keeps the ids of its nodes apart
+        self._done: dict[int, cp.Expression] = {}
+        self._expression = expression  # keeps the ids of its nodes in use
         self.outer = self._replaced(expression)
-        self.variables = [ratio.variable for ratio in self.ratios]
+        self.size: int = sum(variable.size for variable in self.variables)
 
-    def _holds_ratio(self, node: Any) -> bool:
+    def _holds_ratio(self, node: cp.Expression) -> bool:
         if id(node) not in self._holds:
-            self._holds[id(node)] = is_ratio(node) or any(map(self._holds_ratio, node.args))
+            arguments = node.args if isinstance(node, Atom) else []
+            self._holds[id(node)] = is_ratio(node) or any(map(self._holds_ratio, arguments))
         return self._holds[id(node)]
 
-    def _replaced(self, node: Any) -> Any:
+    def _replaced(self, node: cp.Expression) -> cp.Expression:
         if node.is_constant() and node is not self._expression:
             return node
         if id(node) not in self._done:
             self._done[id(node)] = self._new(node)
         return self._done[id(node)]
 
-    def _new(self, node: Any) -> Any:
+    def _new(self, node: cp.Expression) -> cp.Expression:
         if is_ratio(node) and node.args[0].is_constant() and self._holds_ratio(node.args[1]):
             self.reciprocals.append(cp.inv_pos(self._replaced(node.args[1])))
-            return cp.multiply(node.args[0], self.reciprocals[-1])
+            return shaped_like(node, cp.multiply(node.args[0], self.reciprocals[-1]))
         if is_ratio(node):
-            return self._variable(node, *node.args)
+            # cvxpy divides a scalar by a vector of one entry without broadcasting either.
+            sides = [shaped_like(node, side) if node.size == 1 else side for side in node.args]
+            return self._variable(StatedRatio(node, *sides))
         if not self._holds_ratio(node):
-            return self._variable(node, node, cp.Constant(1.0))
+            return self._variable(StatedRatio(node, node, cp.Constant(1.0)))
         if isinstance(node, AddExpression):
-            plain = [term for term in node.args if not self._holds_ratio(term)]
-            if sum(not term.is_constant() for term in plain) > 1:
-                whole = AddExpression(plain)
+            others = [term for term in node.args if not self._holds_ratio(term)]
+            if sum(not term.is_constant() for term in others) > 1:
+                total = AddExpression(others)
                 terms = [self._replaced(term) for term in node.args if self._holds_ratio(term)]
-                return AddExpression([*terms, self._variable(whole, whole, cp.Constant(1.0))])
+                rest = self._variable(StatedRatio(total, total, cp.Constant(1.0)))
+                return AddExpression([*terms, rest])
         return node.copy([self._replaced(argument) for argument in node.args])
 
-    def _variable(self, stated: Any, numerator: Any, denominator: Any) -> Any:
-        self.ratios.append(Ratio(stated, numerator, denominator, cp.Variable(stated.shape)))
-        return self.ratios[-1].variable
+    def _variable(self, ratio: StatedRatio) -> cp.Variable:
+        self.ratios.append(ratio)
+        self.variables.append(cp.Variable(ratio.stated.shape))
+        return self.variables[-1]

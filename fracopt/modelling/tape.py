@@ -1,6 +1,5 @@
 """Values of cvxpy expressions at a flat point. The variables' values are neither read nor set."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeAlias
@@ -14,13 +13,16 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 
 from fracopt.core.arrays import Array, Matrix, is_sparse
 from fracopt.core.errors import Unsupported
-from fracopt.modelling import atoms
+from fracopt.sets import atoms
 
 #: A value for each place of a tape. Only constants can be sparse.
 Values: TypeAlias = list[Matrix]
 
-#: A perspective without a recession function is evaluated here instead of at 0.
+#: A perspective without a recession function is evaluated here instead of at 0. If it is huge
+#: there, its limit is infinite.
 TINY_SCALE = 1e-100
+#: Clarabel's settings for the value of a support function.
+ACCURATE = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
 
 
 class Operation:
@@ -160,9 +162,11 @@ def _perspective(atom: PerspectiveAtom) -> Callable[[Values], Matrix]:
         scale, x = values[0].item(), np.concatenate([np.ravel(each) for each in values[1:]])
         if scale <= 0 and recession is not None:
             return recession(x)
-        scale = max(scale, TINY_SCALE)
         function.read_parameters()
-        return np.asarray(scale * function(x / scale))
+        if scale > 0:
+            return np.asarray(scale * function(x / scale))
+        limit = TINY_SCALE * function(x / TINY_SCALE)
+        return np.where(np.abs(limit) > TINY_SCALE**-0.25, limit * np.inf, limit)
 
     return value
 
@@ -170,7 +174,10 @@ def _perspective(atom: PerspectiveAtom) -> Callable[[Values], Matrix]:
 def _support_function(atom: SuppFuncAtom) -> Callable[[Values], Matrix]:
     """Return the most of ``y @ x`` on a set, as a function of y. It solves a copy of the set."""
     stated = atom.get_data()[0]
-    x, constraints = copy.deepcopy((stated.x, stated.constraints))
+    originals = cp.Problem(cp.Minimize(cp.sum(stated.x)), stated.constraints).variables()
+    own = {id(v): cp.Variable(v.shape, **v.attributes) for v in originals}
+    x = own[id(stated.x)]
+    constraints = [atoms.rewritten(c, lambda n: own.get(id(n), n)) for c in stated.constraints]
     direction = cp.Parameter(x.size)
     problem = cp.Problem(cp.Maximize(direction @ cp.vec(x, order="F")), constraints)
 
@@ -179,6 +186,6 @@ def _support_function(atom: SuppFuncAtom) -> Callable[[Values], Matrix]:
         if not 0 < size < np.inf:
             return size * 0
         direction.value = np.ravel(values[0], order="F") / size
-        return size * float(problem.solve(solver=cp.CLARABEL))
+        return size * float(problem.solve(solver=cp.CLARABEL, **ACCURATE))
 
     return value

@@ -1,27 +1,33 @@
 """Compile the numerators and denominators of ratios together with the set."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import NDArray
 
+from fracopt.core import clock
+from fracopt.core.arrays import Array
+from fracopt.core.errors import Unsupported
+from fracopt.core.ratios import ratio_ends
 from fracopt.modelling.intervals import enclose
-from fracopt.modelling.spellings import curvature, flat, shown
-from fracopt.modelling.split import Ratio
+from fracopt.modelling.split import StatedRatio
 from fracopt.modelling.tape import Tape
+from fracopt.sets.atoms import flat, operands, shown
 from fracopt.sets.compilation import compile_set, entry_name, estimate_side
 from fracopt.solvers.conic.terms import RatioTerms
 
 
 def compile_terms(
-    variables: Sequence[cp.Variable], constraints: Sequence[cp.Constraint], ratios: Sequence[Ratio]
+    variables: Sequence[cp.Variable],
+    constraints: Sequence[cp.Constraint],
+    ratios: Sequence[StatedRatio],
 ) -> RatioTerms:
     """Return a numerator and a denominator for each entry of each ratio."""
     sides = [ratio.numerator for ratio in ratios] + [ratio.denominator for ratio in ratios]
     starts, places = np.cumsum([0, *(side.size for side in sides)]), []
     for start, side, ratio in zip(starts, sides, [*ratios, *ratios], strict=False):
-        _check_curvature(side, ratio)
+        _check_curvature(side)
         own = start + np.arange(side.size).reshape(side.shape)
         places.append(np.broadcast_to(own, ratio.stated.shape).ravel())
     entries = np.concatenate(places)  # of each term, among the entries of all sides
@@ -49,18 +55,23 @@ def compile_terms(
     )
 
 
-def _check_curvature(side: Any, ratio: Ratio) -> None:
+def ratio_bounds(terms: RatioTerms, entries: NDArray[np.intp]) -> Array:
+    """Return lower and upper bounds on these ratios, after proving what numerators are >= 0."""
+    for index in entries[(terms.bounds[0, entries] < 0) & (terms.sides[entries] >= 0)].tolist():
+        clock.check_limits()
+        terms.is_nonnegative(index)
+    return ratio_ends(terms.bounds[:, entries], terms.bounds[:, terms.count + entries])
+
+
+def _check_curvature(side: cp.Expression) -> None:
     if side.is_complex():
         raise ValueError(f"{shown(side)} is complex, and complex numbers have no order.")
     if side.is_dcp():
         return
     culprit = side
-    while inner := [argument for argument in culprit.args if not argument.is_dcp()]:
+    while inner := [operand for operand in operands(culprit) if not operand.is_dcp()]:
         culprit = inner[0]
-    where = "" if ratio.stated is side else f" in the ratio {shown(ratio.stated)}"
-    kinds = " and ".join(curvature(a) for a in culprit.args if not a.is_constant())
-    raise ValueError(
-        f"{shown(culprit)} is of unknown curvature{where}: cvxpy's rules cannot combine its "
-        f"arguments, which are {kinds}. Each numerator, denominator and other term must be concave "
-        "or convex by those rules."
+    raise Unsupported(
+        f"A term is of unknown curvature: {shown(culprit)}. Each numerator, denominator and other "
+        "term must be concave or convex by cvxpy's rules."
     )

@@ -11,9 +11,12 @@ from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from scipy import sparse
 
+from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Matrix, entries
+from fracopt.sets.atoms import Node
 from fracopt.sets.cones import Cone, Cones, Exponential, Power, RotatedSecondOrder, Semidefinite
+from fracopt.sets.exact import exact
 from fracopt.sets.program import Program
 
 
@@ -24,7 +27,8 @@ class _Reader(CLARABEL):  # type: ignore[misc]
     MI_SUPPORTED_CONSTRAINTS = CLARABEL.SUPPORTED_CONSTRAINTS
 
     def name(self) -> str:
-        return "FRACOPT"
+        # cvxpy refuses the name CLARABEL, but looks this one up in capitals for a perspective.
+        return "Clarabel"
 
 
 def claim_ids(items: Sequence[Any]) -> None:
@@ -45,8 +49,8 @@ def entry_name(variable: Any, index: int) -> str:
     return f"{variable.name()}[{place}]" if place else str(variable.name())
 
 
-def check_parameters(problem: Any) -> None:
-    for parameter in problem.parameters():
+def check_parameters(*items: "Node | cp.Problem") -> None:
+    for parameter in (parameter for item in items for parameter in item.parameters()):
         if parameter.value is None:
             raise ValueError(f"The parameter {parameter.name()} has no value. Give it one.")
 
@@ -65,6 +69,8 @@ def compile_set(
     estimate. `outputs` is a list of vectors, and `name` names each of their entries.
     """
     claim_ids([*outputs, *constraints])
+    check_parameters(*outputs, *constraints)
+    outputs, constraints = [exact(o) for o in outputs], [exact(c) for c in constraints]
     # Each output is tied to a marker, whose cost shows its column and whose row is then the map.
     sides_of = np.repeat(*zip(*[(estimate_side(o), o.size) for o in outputs], strict=True))
     ties, costs = [], []
@@ -74,10 +80,11 @@ def compile_set(
             ties.append(relation(marker, cp.hstack(alike)))
             costs.append((1 + np.flatnonzero(sides_of == side)) @ marker)
     problem = cp.Problem(cp.Minimize(sum(costs[1:], costs[0])), [*ties, *constraints])
-    check_parameters(problem)
+    clock.check_limits()  # cvxpy cannot be stopped once it has begun
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".* \(error: 0\.00e\+00\)")  # an exact "approximation"
+        warnings.filterwarnings("ignore", ".* is being approximated")  # by the exact fraction
         data, _, _ = problem.get_problem_data(_Reader(), ignore_dpp=True, solver_opts={})
+    clock.check_limits()
     matrix, sides, dims = sparse.csr_array(data["A"]), np.array(data["b"], float), data["dims"]
     marked = np.flatnonzero(data["c"])
     marked = marked[np.argsort(data["c"][marked])]
@@ -119,7 +126,7 @@ def _cones(dims: Any) -> tuple[Cones, Matrix]:
     each += [Semidefinite(order * (order + 1) // 2, order) for order in dims.psd]
     each += [Exponential(3)] * dims.exp
     each += [Power(3, (float(power), 1 - float(power))) for power in dims.p3d]
-    each += [Power(len(powers) + 1, tuple(powers)) for powers in getattr(dims, "pnd", [])]
+    each += [Power(len(powers) + 1, tuple(powers)) for powers in dims.pnd]
     cones, first = Cones(each), np.cumsum([0, *dims.soc])[:-1]
     diagonal = np.ones(cones.size)
     diagonal[first + 1] = -1

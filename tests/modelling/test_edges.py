@@ -1,7 +1,5 @@
 """Sets with no end, denominators that touch zero, and problems outside the class."""
 
-import re
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -9,6 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import fracopt as fo
+from fracopt.core.errors import Unsupported
+from fracopt.modelling.model import CvxpyModel
+from fracopt.sets.atoms import shown
 
 a, b, c, t = (cp.Variable(nonneg=True, name=name) for name in "abct")
 y = cp.Variable(name="y")
@@ -111,7 +112,7 @@ OUTSIDE = [
     (least(cp.sqrt(a) / (b + 1), *SQUARE), cp.sqrt(a), "concave over affine.* convex over concave"),
     (most(a / cp.sqrt(b + 1), *SQUARE), cp.sqrt(b + 1), "affine over concave"),
     (most(a * b / (a + 1), *SQUARE), a * b, "unknown curvature.* concave or convex"),
-    (most(cp.exp(ONE) + OTHER, *SQUARE), cp.exp(ONE), "is convex.* must be concave"),
+    (most(cp.exp(ONE) + OTHER, *SQUARE), cp.exp(ONE), "must be concave.* is convex"),
     (most(ONE * OTHER, *SQUARE), ONE * OTHER, "unknown curvature"),
     (most(cp.maximum(ONE, OTHER), *SQUARE), cp.maximum(ONE, OTHER), "is convex"),
     (most(a**2 + ONE, *SQUARE), a**2, "is convex.* must be concave"),
@@ -125,9 +126,9 @@ OUTSIDE = [
 
 @pytest.mark.parametrize(("problem", "culprit", "words"), OUTSIDE)
 def test_what_is_outside_the_class_is_shown(problem, culprit, words):
-    with pytest.raises(ValueError, match=words) as caught:
-        fo.solve(problem)
-    assert re.search(re.escape(str(culprit)), str(caught.value))
+    with pytest.raises(Unsupported, match=words) as caught:
+        CvxpyModel(problem).ratio_program()
+    assert shown(culprit) in str(caught.value)
 
 
 def test_other_arguments_are_refused():

@@ -1,10 +1,13 @@
-"""What one cvxpy atom means: its operands, its domain, and its exact form."""
+"""Read cvxpy's expression trees: what each atom means, how to walk them, and how to show them."""
 
 import math
+import re
+from collections.abc import Callable
 from typing import TypeAlias
 
 import cvxpy as cp
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.geo_mean import GeoMean, GeoMeanApprox
 from cvxpy.atoms.pnorm import Pnorm, PnormApprox
@@ -13,6 +16,13 @@ from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 Node: TypeAlias = "cp.Expression | cp.Constraint"
+
+#: A fraction within this of an exponent is that exponent, but for rounding.
+EXACT_FRACTION = 1e-15
+#: A message shows a longer expression by its two ends.
+SHOWN = 120
+#: An array as cvxpy prints it. A bracket after a name is an index.
+_ARRAY = re.compile(r"(?<![\w)\]])\[[-+()\[\]\s\d.,ejinfa]*\]")
 
 
 def operands(node: Node) -> list[cp.Expression]:
@@ -43,9 +53,9 @@ def allows_negative_base(power: float) -> bool:
 
 def unrounded(atom: cp.Expression) -> cp.Expression:
     """Return a p-norm or a geometric mean with its stated exponents, which cvxpy rounds."""
-    if isinstance(atom, PnormApprox) and atom.approx_error:
+    if isinstance(atom, PnormApprox) and atom.approx_error > EXACT_FRACTION:
         return Pnorm(atom.args[0], atom.original_p, atom.axis, atom.keepdims)
-    if isinstance(atom, GeoMeanApprox) and atom.approx_error:
+    if isinstance(atom, GeoMeanApprox) and atom.approx_error > EXACT_FRACTION:
         return GeoMean(*atom.args, *atom.get_data())
     return atom
 
@@ -100,3 +110,71 @@ def rises_with_magnitude(atom: cp.Expression) -> bool:
     if not atom.copy([cp.Variable(first.shape, nonneg=True), *others]).is_incr(0):
         return False
     return bool(atom.copy([cp.Variable(first.shape, nonpos=True), *others]).is_decr(0))
+
+
+def flat(node: cp.Expression) -> cp.Expression:
+    """Return an expression's entries, row by row."""
+    return node if node.ndim == 1 else cp.reshape(node, (node.size,), order="C")
+
+
+def rewritten(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """Apply a rule to each node, from the leaves up. What it leaves alone is not copied."""
+    done: dict[int, Node] = {}
+
+    def visit(node: Node) -> Node:
+        if id(node) not in done:
+            done[id(node)] = rule(with_new_arguments(node))
+        return done[id(node)]
+
+    def with_new_arguments(node: Node) -> Node:
+        if isinstance(node, PartialProblem):
+            inner = node.args[0]
+            objective = type(inner.objective)(visit(inner.objective.expr))
+            return node.copy([cp.Problem(objective, [visit(c) for c in inner.constraints])])
+        if isinstance(node, cp.Expression) and is_data(node):
+            return node
+        arguments = [visit(argument) for argument in node.args]
+        same = all(new is old for new, old in zip(arguments, node.args, strict=True))
+        return node if same else node.copy(arguments)
+
+    return visit(root)
+
+
+def trends(root: cp.Expression, trend: int) -> dict[int, tuple[cp.Expression, int]]:
+    """Return each part of an expression that is not constant, with its trend, under its id.
+
+    A part's trend is 1 if ``trend * root`` rises with it by cvxpy's rules, -1 if that falls, and 0
+    if the rules do not say.
+    """
+    found: dict[int, tuple[cp.Expression, int]] = {}
+    pending = [(root, trend)]
+    while pending:
+        node, trend = pending.pop()
+        if id(node) in found:
+            if found[id(node)][1] in (trend, 0):
+                continue
+            trend = 0  # two uses of the part disagree
+        if node.is_constant():
+            continue
+        found[id(node)] = node, trend
+        for k, operand in enumerate(operands(node)):
+            rises = not isinstance(node, Atom) or node.is_incr(k)
+            pending.append((operand, trend if rises else -trend if node.is_decr(k) else 0))
+    return found
+
+
+def curvature(node: cp.Expression) -> str:
+    """Return what cvxpy's rules show of an expression's curvature, to follow "is"."""
+    if node.is_affine():
+        return "affine"
+    if node.is_convex():
+        return "convex"
+    return "concave" if node.is_concave() else "of unknown curvature"
+
+
+def shown(node: Node) -> str:
+    """Return an expression or a constraint for a message: short, on one line, without arrays."""
+    text = " ".join(_ARRAY.sub("[...]", str(node).replace("np.float64", "")).split()).replace(
+        "Approx(", "("
+    )
+    return text if len(text) <= SHOWN else f"{text[: SHOWN // 2]} ... {text[-SHOWN // 2 :]}"
