@@ -62,10 +62,17 @@ class Polytope(Polyhedron):
         self.upper: Array = np.broadcast_to(upper, size).copy()
         self.integrality = np.broadcast_to(kinds == 1, size).copy()
         self.integer = bool(self.integrality.any())
+        super().__init__(self._as_program())
+
+    def reset(self) -> None:
+        """Forget the warm start, so that ties break as they would on a new polytope."""
+        super().__init__(self._as_program())  # the public attributes may have changed
+
+    def _as_program(self) -> Program:
         matrix, sides = stack_rows([self.A_eq, self.A_ub]), np.append(self.b_eq, self.b_ub)
         program = Program(matrix, sides, len(self.b_eq), self.lower, self.upper)
         mask = self.integrality if self.integer else None
-        super().__init__(replace(program, integer=mask, name_row=self._name_row))
+        return replace(program, integer=mask, name_row=self._name_row)
 
     def _name_row(self, row: int) -> str:
         equal = len(self.b_eq)

@@ -22,7 +22,7 @@ def feasibility_checks(result: Result[Any], oracle: Any, shape: Shape) -> dict[s
     """Check the set, the mixture, and each constraint."""
     x = np.ravel(result.x)
     checks = {
-        "set": _in_set(x, result.mixture, oracle, shape),
+        "set": _in_set(x, oracle, shape),
         "mixture": _makes(result.mixture, x),
     }
     for number, constraint in enumerate(result.constraints, 1):
@@ -30,24 +30,16 @@ def feasibility_checks(result: Result[Any], oracle: Any, shape: Shape) -> dict[s
     return checks
 
 
-def _in_set(x: Array, mixture: Mixture, oracle: Any, shape: Shape) -> Check:
+def _in_set(x: Array, oracle: Any, shape: Shape) -> Check:
     try:
         region = region_of(oracle, shape)
-        # The hull of an integer set has no description, but its atoms can be checked one by one.
-        points = np.reshape(mixture.points, (-1, x.size)) if region.integer else x[None]
-        distance = max(map(region.distance, points))
+        distance = region.distance(x)
     except NoReferenceError as reason:
         return not_checked(reason)
     except EmptySetError:
         return Check("failed", "the set is empty", "cvxpy")
-    inside = distance <= region.tolerance(points)
-    if len(points) > 1 and inside:
-        finding = f"x is no integer point, but a mixture of {len(points)} that lie in the set"
-    else:
-        subject = "an atom of x" if len(points) > 1 else "x"
-        finding = (
-            "x lies in the set" if inside else f"{subject} lies {distance:.3g} outside the set"
-        )
+    inside = distance <= region.tolerance(x)
+    finding = "x lies in the set" if inside else f"x lies {distance:.3g} outside the set"
     return judged(inside, finding, "nearest point by cvxpy")
 
 

@@ -55,7 +55,8 @@ def validate(
     objective, oracle
         The problem that was solved. For a result of `solve`, give the cvxpy problem alone.
     tol
-        The absolute shortfall that still counts as optimal. Give the solve's own, if it was looser.
+        The shortfall that still counts as optimal, as a share of the value or of 1, whichever is
+        larger. Give the solve's own tolerance, if that was looser.
     time_limit
         Seconds allowed for branch and bound.
 
@@ -116,7 +117,7 @@ class _Case:
 
     @property
     def slack(self) -> float:
-        return self.tol + ACCURACY * abs(self.value)
+        return self.tol * max(1.0, abs(self.value)) + ACCURACY * abs(self.value)
 
     @property
     def gave_up(self) -> bool:

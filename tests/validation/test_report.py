@@ -156,14 +156,18 @@ def test_a_users_concave_objective_is_bounded_by_its_tangent():
     assert (unknown.verdict, unknown.optimum) == ("unverified", None)
 
 
-def test_a_mixture_of_integer_points_is_called_one():
+def test_a_mixture_of_integer_points_is_not_in_their_set():
     x = cp.Variable(3, boolean=True)
     X = fo.CvxpySet(x, [cp.sum(x) == 1])
-    result = fo.alternating_maximization(THREE_RATIOS, X, n_starts=5)
-    report = fo.validate(result, THREE_RATIOS, X)
-    assert report.verdict == "optimal"
-    assert "no integer point" in report.checks["set"].finding
-    assert "set" in failed(fo.validate(moved(result, THREE_RATIOS, result.x), THREE_RATIOS, X))
+    mixed = fo.alternating_maximization(THREE_RATIOS, X.maximize, n_starts=5)
+    assert "set" in failed(fo.validate(mixed, THREE_RATIOS, X))
+    assert fo.validate(fo.maximize(THREE_RATIOS, X), THREE_RATIOS, X).verdict == "optimal"
+
+
+def test_a_large_value_is_judged_by_the_solvers_relative_tolerance():
+    result = fo.maximize(1e8 * THREE_RATIOS, SIMPLEX)
+    assert result.gap > 1
+    assert fo.validate(result, 1e8 * THREE_RATIOS, SIMPLEX).verdict == "optimal"
 
 
 def test_an_opaque_oracle_is_not_checked_but_a_false_value_is():
