@@ -157,3 +157,15 @@ def test_extreme_scores_are_cut_where_they_were_counted(score):
 def test_bad_input_names_the_cause(y, score, options, cause):
     with pytest.raises(ValueError, match=cause):
         fo.tune_cuts(y, score, **options)
+
+
+def test_without_time_the_cuts_are_no_worse_than_those_that_need_no_search():
+    codes, score = grades(1000)
+    with pytest.warns(UserWarning, match="time"):
+        free = fo.tune_cuts(codes, score, time_limit=1e-9)
+    assert free.score_after >= free.score_before
+    assert free.result.status is fo.Status.LIMIT_REACHED
+    floor = fo.at_least("recall", 0.999, label=2)
+    with pytest.warns(UserWarning, match="time"):
+        rule = fo.tune_cuts(codes, score, constraints=[floor], time_limit=1e-9)
+    assert (rule.predict(score)[codes == 2] == 2).all()

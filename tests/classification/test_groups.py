@@ -237,3 +237,19 @@ def test_thirty_groups_are_mixed_one_by_one_and_equal_the_linear_program():
     assert rule.score_after == pytest.approx(best, abs=1e-6)
     assert gap("predicted_share", None, y, chances(rule, proba[:, 1], groups), groups) < 0.02 + 1e-8
     assert rule.result.n_oracle_calls < 100
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["f1", "accuracy", "macro_f1"])
+def test_a_group_of_one_class_can_still_get_the_other(metric, dtype):
+    y, groups = [0, 0, 1, 1, 0, 0, 1, 1], list("aaaabbcc")
+    score = np.array([0.1, 0.2, 0.8, 0.9, 0.1, 0.6, 0.4, 0.7], dtype)
+    rule = fo.tune(y, score, metric, sensitive_features=groups)
+    assert rule.threshold == pytest.approx({"a": 0.5, "b": 0.8, "c": 0.2})
+    assert rule.predict([1.0, 0.0], sensitive_features=["b", "c"]).tolist() == [1, 0]
+
+
+def test_a_group_of_one_class_is_counted_rightly_at_0_and_1():
+    y, score, groups = [0, 1, 0, 1], [0.2, 0.8, 1.0, 0.0], list("aabc")
+    rule = fo.tune(y, score, "accuracy", sensitive_features=groups)
+    assert rule.predict(score, sensitive_features=groups).tolist() == y

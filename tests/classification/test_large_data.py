@@ -2,22 +2,26 @@
 
 import itertools
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
+from sklearn.metrics import f1_score
 
 import fracopt as fo
 from fracopt.classification.data import blocks
+from fracopt.classification.oracles import label_columns, thresholds
 from fracopt.classification.oracles.sample import Sample
-from tests.classification.helpers import class_weighted, sample
+from tests.classification.helpers import class_weighted, macro_f, sample
 
 Y, PROBA = sample(6000)
 NAMES = np.array(["d", "a", "c", "b"])
@@ -60,6 +64,26 @@ def test_dask_arrays_give_the_same_predictions(case):
     assert_array_equal(predictions(lazy), predictions(case))
 
 
+@pytest.mark.filterwarnings("ignore:.*best rule so far")
+@pytest.mark.parametrize("kind", ["groups", "multilabel", "top"])
+def test_a_dask_table_is_never_gathered(kind):
+    y, proba = sample(40_000)
+    lazy, truth, sizes = da.from_array(proba, 20_000), np.eye(4)[y], []
+
+    def measured(graph, keys, **options):
+        results = dask.get(graph, keys)
+        sizes.append(len(pickle.dumps(results)))
+        return results
+
+    with dask.config.set(scheduler=measured):
+        if kind == "groups":
+            groups = {"sensitive_features": np.arange(len(y)) % 2}
+            fo.tune(y, lazy, time_limit=0.5, **groups).predict(lazy, **groups)
+        else:
+            fo.tune_multilabel(truth, lazy, top_k=2 if kind == "top" else None).predict(lazy)
+    assert 0 < max(sizes) < proba.nbytes / 20
+
+
 def test_dask_predictions_are_lazy_and_a_mixture_draws_alike():
     mixture = fo.beam_f(None, PROBA.mean(axis=0, keepdims=True)).mixture
     assert len(mixture) > 1
@@ -84,11 +108,104 @@ def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch, weig
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
     fo.tune(y, on_disk)  # compiling allocates too
+    assert peak_bytes(lambda: fo.tune(y, on_disk).predict(on_disk)) < on_disk.nbytes / 8
+
+
+def peak_bytes(call):
     tracemalloc.start()
-    fo.tune(y, on_disk).predict(on_disk)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < on_disk.nbytes / 8
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore:.*best rule so far")
+@pytest.mark.parametrize("kind", ["groups", "multilabel"])
+def test_nor_is_it_copied_for_groups_or_for_multilabel_data(kind, tmp_path, monkeypatch):
+    y, proba = sample(40_000, priors=1 / np.arange(1, 61))
+    on_disk, truth = mapped(tmp_path / "proba.npy", proba), np.eye(60, dtype=bool)[y]
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**15)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    groups = {"sensitive_features": np.arange(len(y)) % 2}
+
+    def call():
+        if kind == "multilabel":
+            return fo.tune_multilabel(truth, on_disk, "micro_f1")
+        return fo.tune(y, on_disk, "accuracy", time_limit=0.2, **groups).predict(on_disk, **groups)
+
+    call()  # importing and compiling allocate too
+    assert peak_bytes(call) < on_disk.nbytes / 3
+
+
+@pytest.fixture(params=["memory map", "dask"])
+def store(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8 * 1700)
+    if request.param == "dask":
+        return lambda array: da.from_array(array, (2500, 3)[: array.ndim])
+    paths = (tmp_path / f"{k}.npy" for k in itertools.count())
+    return lambda array: mapped(next(paths), array)
+
+
+def test_stored_groups_give_the_same_predictions_even_if_a_chunk_lacks_one(store):
+    groups, weights = np.c_[np.arange(len(Y)) < 2000, np.ones(len(Y))], Y % 3 + 1
+    y, score = Y > 0, 1 - PROBA[:, 0]
+    rule = fo.tune(y, score, "f1", sample_weight=weights, sensitive_features=groups)
+    expected = rule.predict(score, sensitive_features=groups)
+    y, score, groups, weights = map(store, (y, score, groups, weights))
+    rule = fo.tune(y, score, "f1", sample_weight=weights, sensitive_features=groups)
+    predicted = rule.predict(score, sensitive_features=groups)
+    assert isinstance(predicted, da.Array) == isinstance(score, da.Array)
+    assert_array_equal(predicted, expected)
+
+
+TRUTH = np.random.default_rng(1).random(PROBA.shape) < PROBA**1.3
+
+
+@pytest.mark.parametrize(
+    ("proba", "options"),
+    [
+        (PROBA, {}),
+        (PROBA.round(2).astype(np.float32), {"metric": "micro_f1", "sample_weight": Y % 3}),
+        (PROBA, {"top_k": 2}),
+    ],
+    ids=["plain", "ties and weights", "top"],
+)
+def test_stored_multilabel_data_gives_the_same_predictions(proba, options, store, monkeypatch):
+    monkeypatch.setattr(label_columns, "PIECE_ROWS", 2000)
+    expected, stored_proba = fo.tune_multilabel(TRUTH, proba, **options), store(proba)
+    rule = fo.tune_multilabel(store(TRUTH), stored_proba, **options)
+    predicted = rule.predict(stored_proba)
+    assert isinstance(predicted, da.Array) == isinstance(stored_proba, da.Array)
+    assert_array_equal(predicted, expected.predict(proba))
+    assert rule.score_before == pytest.approx(expected.score_before)
+    assert rule.score_after == pytest.approx(expected.score_after)
+
+
+def test_a_constraint_on_stored_multilabel_data_holds_for_the_predictions(tmp_path):
+    options = {"constraints": [fo.at_least("recall", 0.9, label=2)]}
+    rule = fo.tune_multilabel(TRUTH, mapped(tmp_path / "proba.npy", PROBA), **options)
+    predicted = rule.predict(PROBA)
+    assert 0.9 <= predicted[TRUTH[:, 2], 2].mean() == pytest.approx(rule.constraints[0][1])
+    assert rule.score_after == pytest.approx(macro_f(TRUTH, predicted))
+    assert rule.score_after > fo.tune_multilabel(TRUTH, PROBA, **options).score_after - 0.005
+
+
+@pytest.mark.parametrize(
+    "squeeze",
+    [lambda t: 0.3 + 1e-5 * t, lambda t: 1e-200 * t, lambda t: 1 - 1e-6 * (1 - t), np.float32],
+)
+def test_binned_scores_lose_no_cut_on_any_scale(squeeze, monkeypatch):
+    rng = np.random.default_rng(0)
+    ranks, noise = rng.random(20_000), rng.normal(0, 0.1, 20_000)
+    score, noisy = squeeze(ranks), ranks + noise > 0.9
+    exact = fo.tune(noisy, score, "f1").score_after
+    monkeypatch.setattr(thresholds, "MAX_EXACT_ROWS", 1000)
+    monkeypatch.setattr(thresholds, "BINS", 2**13)
+    assert fo.tune(ranks > 0.9, score, "f1").score_after == pytest.approx(1, abs=1e-12)
+    rule = fo.tune(noisy, score, "f1")
+    assert rule.score_after == pytest.approx(f1_score(noisy, rule.predict(score)))
+    assert rule.score_after > exact - 5e-4
 
 
 def test_weighted_counts_do_not_depend_on_the_number_of_threads(monkeypatch):

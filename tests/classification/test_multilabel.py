@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 from scipy.special import expit, logit
 from sklearn import metrics as sk
+from sklearn.metrics import balanced_accuracy_score
 
 import fracopt as fo
 
@@ -152,3 +153,52 @@ def test_data_frames_name_the_labels_in_any_order():
 def test_bad_input_names_the_cause(Y, proba, options, cause):
     with pytest.raises(ValueError, match=cause):
         fo.tune_multilabel(Y, proba, **options)
+
+
+def few_labels(rows=400):
+    rng = np.random.default_rng(0)
+    proba = rng.beta(1, [2, 4, 8], (rows, 3))
+    return (rng.random(proba.shape) < proba).astype(int), proba
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_balanced_accuracy_is_the_mean_of_each_labels_own():
+    truth, proba = few_labels()
+    truth, proba = np.c_[truth, [[0, 1]] * len(truth)], np.c_[proba, proba[:, :2]]
+    rule = fo.tune_multilabel(truth, proba, "balanced_accuracy")
+    each = map(balanced_accuracy_score, truth.T, rule.predict(proba).T)
+    assert rule.score_before < rule.score_after == pytest.approx(np.mean(list(each)))
+
+
+@pytest.mark.parametrize("name", ["g_mean", "h_mean", "q_mean", "min_recall"])
+def test_a_metric_that_predicting_everything_would_perfect_is_refused(name):
+    truth, proba = few_labels()
+    with pytest.raises(ValueError, match="needs one label per row"):
+        fo.tune_multilabel(truth, proba, name)
+    with pytest.raises(ValueError, match="needs one label per row"):
+        fo.Metric(name).score(truth, truth)
+
+
+@pytest.mark.parametrize("weight", [1e6, 4e11, 1e13, 1e30, 1e100])
+@pytest.mark.parametrize("proba", [[[0.8, 0.2], [0.3, 0.6]], [[1, 0.5], [0.5, 1]]])
+def test_huge_weights_give_the_rule_of_small_ones(weight, proba):
+    rule = fo.tune_multilabel(np.eye(2), proba, sample_weight=[weight] * 2)
+    assert rule.threshold == pytest.approx(fo.tune_multilabel(np.eye(2), proba).threshold)
+
+
+def test_a_row_of_weight_zero_does_not_move_a_threshold():
+    truth, proba = few_labels()
+    kept = np.arange(len(truth)) % 4 == 0
+    rule = fo.tune_multilabel(truth, proba, sample_weight=kept)
+    assert rule.threshold == pytest.approx(fo.tune_multilabel(truth[kept], proba[kept]).threshold)
+
+
+@pytest.mark.parametrize("rows", [100, 2000])
+def test_without_time_the_rule_still_meets_a_floor(rows):
+    truth, proba = few_labels(rows)
+    floor = fo.at_least("recall", 0.99, label=2)
+    with pytest.warns(UserWarning, match="time"):
+        rule = fo.tune_multilabel(truth, proba, constraints=[floor], time_limit=1e-9)
+    assert rule.predict(proba)[truth[:, 2] == 1, 2].mean() >= 0.99
+    assert rule.score_after >= fo.Metric("macro_f1").score(truth, np.ones_like(truth))
+    assert rule.result.status is fo.Status.LIMIT_REACHED

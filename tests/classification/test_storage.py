@@ -122,6 +122,7 @@ def test_every_kind_of_rule_predicts_and_reports_identically(kind, path):
     assert loaded.result is None
 
     text = path.read_text()
+    assert json.loads(text)["version"] == 3
     loaded.save(str(path))
     assert path.read_text() == text
 
@@ -215,6 +216,16 @@ def test_saving_respects_what_is_at_the_path(rule, path):
     assert pipe.is_fifo()
 
 
+def test_a_read_only_file_is_not_replaced(rule, path, monkeypatch):
+    path.write_text("the old rule")
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):  # root may write anything, so answer as for the file's owner
+        monkeypatch.setattr(os, "access", lambda file, mode: os.stat(file).st_mode >> 6 & mode)
+    with pytest.raises(PermissionError, match="read-only"):
+        rule.save(path)
+    assert path.read_text() == "the old rule"
+
+
 def test_a_bad_path_is_named(rule, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"the folder .*nowhere is missing"):
         rule.save(tmp_path / "nowhere" / "rule.json")
@@ -301,6 +312,19 @@ def test_another_program_can_write_a_rule(path):
     assert fo.Rule.load(path).predict([0.2, 0.25, 0.3]).tolist() == ["no", "no", "yes"]
 
 
+def test_an_old_file_is_assessed_for_the_class_that_it_was_tuned_for(path):
+    shares = [[0.5, 0.5], [0.5, 0.25], [0.75, 0.25], [0.25, 0.5], [0.25, 0.75]]
+    figures = {"shares": shares, "score_before": 2 / 3, "score_after": 0.8}
+    write_as_documented(path, BY_HAND | figures)
+    y, proba = ["no", "no", "yes", "yes"], [0.1, 0.3, 0.4, 0.9]
+    old = fo.Rule.load(path)
+    for rule in (old, reloaded(old, path)):
+        assert rule.assess(y, proba).after == pytest.approx(0.8)
+    write_as_documented(path, BY_HAND)  # its scores are not those of the catalogue's F1
+    with pytest.raises(ValueError, match="Pass metric= again"):
+        fo.Rule.load(path).assess(y, proba)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -310,6 +334,8 @@ def test_another_program_can_write_a_rule(path):
         ({"decisions": [DECISION | {"offsets": [0, None]}]}, "offsets has a NaN"),
         ({"decisions": [DECISION, DECISION]}, "sum to 1"),
         ({"class_weights": [0, 1]}, "class_weights must be positive"),
+        ({"columns": ["p"]}, "columns names 1 columns, not 2"),
+        ({"score_scale": -1}, "score_scale must be positive"),
         ({"precision": "float16"}, "precision is unknown"),
         ({"classes": {"dtype": "O", "labels": ["a", "a"]}}, "names a class twice"),
         ({"classes": {"dtype": "O", "labels": ["a", {"set": ""}]}}, "no known type"),

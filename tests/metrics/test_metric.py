@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from sklearn import metrics
 from sklearn.base import clone
 from sklearn.metrics import f1_score, get_scorer
 
@@ -117,3 +118,20 @@ def test_a_constraint_reads_as_it_was_written():
 def test_a_confidence_must_be_a_probability(confidence):
     with pytest.raises(ValueError, match="confidence must be at least"):
         fo.at_least("recall", 0.9, confidence=confidence)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (metrics.accuracy_score, {"normalize": True, "sample_weight": None}),
+        (metrics.balanced_accuracy_score, {"adjusted": False}),
+        (metrics.cohen_kappa_score, {"labels": None, "weights": "linear"}),
+        (metrics.fbeta_score, {"beta": 2, "labels": None, "average": "macro"}),
+    ],
+)
+def test_a_scorer_may_spell_out_its_defaults(function, options):
+    y, predicted = [0, 1, 2, 2, 1], [0, 2, 2, 1, 1]
+    score = fo.Metric(metrics.make_scorer(function, **options)).score(y, predicted)
+    assert score == pytest.approx(function(y, predicted, **options))
+    with pytest.raises(TypeError, match="not in the catalogue"):
+        fo.Metric(metrics.make_scorer(metrics.accuracy_score, normalize=False))

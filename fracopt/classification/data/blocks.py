@@ -16,7 +16,7 @@ BLOCK_CELLS = 2**21
 #: A vector's rows count as this many cells, since sorting or encoding them needs work arrays.
 VECTOR_CELLS = 8
 #: A pass by columns reads the table in at most this many batches, of which one is in memory.
-COLUMN_BATCHES = 16
+COLUMN_BATCHES = 32
 
 T = TypeVar("T")
 

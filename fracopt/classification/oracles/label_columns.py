@@ -17,6 +17,9 @@ from fracopt.classification.data.probabilities import Floats
 from fracopt.classification.oracles.platt import Calibration
 from fracopt.core.arrays import Array, Mask, Matrix
 
+#: A label's work arrays are made for about this many rows at a time.
+PIECE_ROWS = 2**17
+
 T = TypeVar("T")
 
 
@@ -27,6 +30,14 @@ class Column(NamedTuple):
     values: Floats
     weights: Array
     hits: Mask  # whether the row has the label
+
+    def take(self, rows: Any) -> Column:
+        return Column(self.label, self.values[rows], self.weights[rows], self.hits[rows])
+
+    def total(self, function: Callable[[Column], Any]) -> Any:
+        """Add up a function over pieces of the rows."""
+        starts = range(0, len(self.values) or 1, PIECE_ROWS)
+        return sum(function(self.take(slice(start, start + PIECE_ROWS))) for start in starts)
 
     def targets(self, calibration: Calibration, trust: float) -> Floats:
         """Return the hits, blended with this share of the calibrated probabilities."""
@@ -100,7 +111,7 @@ class StoredColumns:
     def with_targets(self, calibration: Calibration, trust: float) -> tuple[LabelColumns, Floats]:
         """Return a few entries for each label, which keep its best cuts, and the target of each."""
         each = self.each(partial(_thinned, calibration, trust))
-        highs, lows, hits, weights, targets = map(np.concatenate, zip(*each, strict=True))
+        highs, lows, hits, weights, targets = _joined(each)
         starts = np.cumsum([0, *(len(own[0]) for own in each)])
         rows = np.arange(len(hits), dtype=np.int32)
         return LabelColumns(starts, highs, lows, hits, rows, weights), targets
@@ -111,36 +122,47 @@ def _visit(
 ) -> T:
     values = checked_chances(values, lambda row: (row, label))
     hits, used = actual[:, [label]].toarray().ravel(), (values > 0) & (weights > 0)
-    rows = slice(None) if used.all() else used
-    return function(Column(label, values[rows], weights[rows], hits[rows]))
+    column = Column(label, values, weights, hits)
+    return function(column if used.all() else column.take(used))
 
 
 def _thinned(calibration: Calibration, trust: float, column: Column) -> tuple[Any, ...]:
-    """Join a label's rows into runs, and return an entry for each run's hits and for its misses.
+    """Sort a label's rows, and join them into runs, in pieces that divide no tie."""
+    order, count = column.values.argsort(), len(column.values)
+    if not count:
+        return column.values, column.values, column.hits, column.weights, np.zeros(0, np.float32)
+    marks = np.searchsorted(column.values, column.values[order[::PIECE_ROWS]], sorter=order)
+    ends, order = np.unique([0, *(count - marks)]), order[::-1]
+    # A grid of ranks, finest at the top, leaves constraints a choice of cuts.
+    grid, parts = np.geomspace(1, count, 2 * math.isqrt(count)).astype(np.intp), []
+    for first, end in pairwise(ends):
+        piece = column.take(order[first:end])
+        ranks = grid[(first <= grid) & (grid < end)] - first
+        parts.append(_runs(piece, piece.targets(calibration, trust), ranks))
+    return _joined(parts)
+
+
+def _joined(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _runs(piece: Column, targets: Floats, ranks: Any) -> tuple[Any, ...]:
+    """Return an entry for the hits, and one for the misses, of each run of some sorted rows.
 
     The best cut for any linear metric is a vertex of the convex hull of the label's ROC curve,
-    which isotonic regression finds. The runs end at those vertices, at 0.5, and on a grid of ranks
-    that leaves constraints a choice.
+    which isotonic regression finds. The runs end at those vertices, at 0.5, and at the `ranks`.
     """
     from scipy.optimize import isotonic_regression
 
-    targets, order = column.targets(calibration, trust), column.values.argsort()[::-1]
-    values, weights = column.values[order], column.weights[order]
-    hits, targets = column.hits[order], targets[order]
-    del order
-    count = len(values)
-    if not count:
-        return values, values, hits, weights, targets
-    most = 2 * math.isqrt(count)
-    ranks = [np.geomspace(1, count, most).astype(np.intp), np.array([0, (values > 0.5).sum()])]
-    ties = np.flatnonzero(np.append(True, values[1:] < values[:-1]))
-    masses = np.add.reduceat(weights, ties)
+    _, values, weights, hits = piece
+    count, ties = len(values), np.flatnonzero(np.append(True, values[1:] < values[:-1]))
+    masses, ranks = np.add.reduceat(weights, ties), np.append(ranks, (values > 0.5).sum())
     for own in (hits, targets):
         means = np.add.reduceat(weights * own, ties) / masses
-        # Below the last positive every blended target is a vertex, and none is a good cut.
-        vertices = isotonic_regression(means, weights=masses, increasing=False).blocks[:-1][:most]
-        ranks.append(ties[vertices])
-    starts = np.unique(ties[np.searchsorted(ties, np.concatenate(ranks), "right") - 1])
+        vertices = isotonic_regression(means, weights=masses, increasing=False).blocks[:-1]
+        # Below the last positive every blended target is a vertex, so keep only the first ones.
+        ranks = np.append(ranks, ties[vertices[: 2 * math.isqrt(count)]])
+    starts = np.unique(ties[np.searchsorted(ties, ranks, "right") - 1])
     highs, lows = values[starts], values[np.append(starts[1:], count) - 1]
 
     def by_side(amounts: Array) -> Array:

@@ -170,14 +170,15 @@ def _calibrated(
     """Return a calibration of all labels, and the truth whose supports are the targets' sums."""
     if not trust:
         return Calibration(1.0, np.zeros(len(truth.labels))), truth
-    calibration = calibrate(
-        source.each(lambda own: binned(own.values, own.weights * size, own.hits))
-    )
+
+    def histogram(own: Column) -> Array:
+        return binned(own.values, own.weights * size, own.hits)
 
     def added(own: Column) -> float:
         return float(own.weights @ (calibration.chances(own.label, own.values) - own.hits))
 
-    supports = truth.supports + trust * np.array(source.each(added))
+    calibration = calibrate(source.each(lambda column: column.total(histogram)))
+    supports = truth.supports + trust * np.array(source.each(lambda column: column.total(added)))
     return calibration, replace(truth, supports=np.where(truth.supports > 0, supports, 0.0))
 
 
