@@ -45,6 +45,7 @@ class Clock:
             yield
         finally:
             _CLOCK.reset(token)
+            spend(self.work)  # a solve within another counts toward its work
 
 
 _NO_SOLVE = Clock()

@@ -25,6 +25,10 @@ class DenominatorError(ValueError):
     """A denominator reaches zero, or changes sign, on the feasible set."""
 
 
+class PoleError(DenominatorError):
+    """The objective improves without limit as a denominator approaches zero."""
+
+
 class LimitReached(Exception):
     """Unwinds a solve from any depth; the message says which limit."""
 

@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
     mixture: Callable[[], Mixture] | None = None  # builds the oracle's answers that make up x
     source: object = None  # the method's own form of the point
     attained: bool = True  # false if the point only approaches a supremum
+    duals: Callable[[], dict[int, Array]] | None = None  # of cvxpy constraints, by their ids
 
 
 @dataclass(eq=False)
