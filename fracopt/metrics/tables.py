@@ -46,7 +46,10 @@ def values_of(name: str, table: Any) -> Any:
     if _is_xarray(table):
         return table.data
     if _is_mapping(table) or _field_names(table):
-        return np.column_stack([values_of(name, column) for column in columns_of(table) or ()])
+        columns = [values_of(name, column) for column in columns_of(table) or ()]
+        if len(shapes := {np.shape(column) for column in columns}) != 1:
+            raise ValueError(f"{name} needs columns of one length, but has {sorted(shapes)}.")
+        return np.column_stack(columns)
     return table
 
 

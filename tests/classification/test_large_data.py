@@ -19,7 +19,7 @@ from sklearn.metrics import f1_score
 
 import fracopt as fo
 from fracopt.classification.data import blocks
-from fracopt.classification.oracles import label_columns, thresholds
+from fracopt.classification.oracles import label_columns, score_bins, thresholds
 from fracopt.classification.oracles.sample import Sample
 from tests.classification.helpers import class_weighted, macro_f, sample
 
@@ -201,11 +201,34 @@ def test_binned_scores_lose_no_cut_on_any_scale(squeeze, monkeypatch):
     score, noisy = squeeze(ranks), ranks + noise > 0.9
     exact = fo.tune(noisy, score, "f1").score_after
     monkeypatch.setattr(thresholds, "MAX_EXACT_ROWS", 1000)
-    monkeypatch.setattr(thresholds, "BINS", 2**13)
+    monkeypatch.setattr(score_bins, "BINS", 2**13)
     assert fo.tune(ranks > 0.9, score, "f1").score_after == pytest.approx(1, abs=1e-12)
     rule = fo.tune(noisy, score, "f1")
     assert rule.score_after == pytest.approx(f1_score(noisy, rule.predict(score)))
     assert rule.score_after > exact - 5e-4
+
+
+@pytest.mark.parametrize("shift", [-1.5, 0, 1e6])
+def test_cuts_on_a_long_stored_score_are_counted_exactly_in_bins(shift, store, monkeypatch):
+    monkeypatch.setattr("fracopt.classification.tuning.cuts.MAX_EXACT_STORED_ROWS", 1000)
+    monkeypatch.setattr(score_bins, "BINS", 2**9)
+    monkeypatch.setattr(score_bins, "HEAVY", 2**-7)
+    monkeypatch.setattr(score_bins, "FEW_MIXED", 8)
+    score, kappa, weights = (
+        PROBA @ range(4) + shift,
+        fo.Metric("cohen_kappa", weights="linear"),
+        Y % 2 + 1,
+    )
+    exact = fo.tune_cuts(Y, score, kappa, sample_weight=weights)
+    rule = fo.tune_cuts(store(Y), store(score), kappa, sample_weight=store(weights))
+    assert rule.result.status is not fo.Status.OPTIMAL
+    assert rule.score_before == pytest.approx(
+        exact.score_before, abs=0.01 if shift == 1e6 else 1e-12
+    )
+    assert rule.score_after == pytest.approx(
+        kappa.score(Y, rule.predict(score), sample_weight=weights)
+    )
+    assert rule.score_after > exact.score_after - 0.002
 
 
 def test_weighted_counts_do_not_depend_on_the_number_of_threads(monkeypatch):

@@ -75,6 +75,9 @@ def test_reordered_default_numbers_are_names():
     plain, reordered = pd.DataFrame(PROBA), pd.DataFrame(PROBA)[[2, 1, 0]]
     assert_array_equal(fo.tune(Y, plain).predict(reordered), PREDICTED)
     assert_array_equal(fo.tune(Y, reordered).predict(plain), PREDICTED)
+    truth = np.eye(3)[Y]
+    expected = fo.tune_multilabel(truth, PROBA).predict(PROBA)
+    assert_array_equal(fo.tune_multilabel(pd.DataFrame(truth), reordered).predict(plain), expected)
     words = fo.tune(NAMES[Y], plain, classes=NAMES)
     assert_array_equal(words.predict(reordered), NAMES[PREDICTED])
 
@@ -111,6 +114,8 @@ def test_multilabel_columns_are_matched_by_name(table, saved):
     assert_array_equal(rule.predict(table(NAMES, PROBA, [2, 1, 0])), expected)
     rule = saved(fo.tune_multilabel(table(NAMES, truth), table(["p", "q", "r"], PROBA)))
     assert_array_equal(rule.predict(table(["p", "q", "r"], PROBA, order)), expected)
+    renamed = fo.tune_multilabel(table(NAMES, truth), table(NAMES, PROBA, order), classes=[7, 8, 9])
+    assert_array_equal(renamed.predict(table(NAMES, PROBA)), expected)
     score = fo.Metric("macro_f1").score(table(NAMES, truth), table(NAMES, expected, order))
     assert score == pytest.approx(plain.score_after)
 

@@ -6,40 +6,34 @@ from typing import Any
 import numpy as np
 
 from fracopt.classification.oracles.base import RuleOracle
+from fracopt.classification.oracles.score_bins import ScoreBins, halfway
 from fracopt.classification.rules.cuts import Cuts
 from fracopt.core.arrays import Array, read_only
-from fracopt.core.checks import check_affordable
 from fracopt.metrics.labels import Labels
 from fracopt.metrics.space import Cells, Space
 from fracopt.metrics.truth import Truth
 
 
 class CutOracle(RuleOracle):
-    """A rule is its cuts. Place k lies above the k lowest distinct scores, and splits no tie."""
+    """A rule is its cuts. Place k lies above the k lowest bins of scores, and splits no tie."""
 
-    heuristic, condition = False, "for mixtures of ordered cuts on this sample"
+    condition = "for mixtures of ordered cuts on this sample"
 
     def __init__(
-        self,
-        scores: Array,
-        codes: Any,
-        weights: Array,
-        classes: Labels,
-        truth: Truth,
-        space: Space,
-        size: float,
+        self, bins: ScoreBins, classes: Labels, truth: Truth, space: Space, size: float
     ) -> None:
         self.classes, self.truth, self.space, self.size = classes, truth, space, size
-        self.scores, tie = np.unique(scores[weights > 0], return_inverse=True)
-        n, m = space.n, len(self.scores)
-        check_affordable("The counts below each score", 2 * n * m, "Round the scores.")
-        places = codes[weights > 0] * np.intp(m + 1) + tie + 1
-        masses = np.bincount(places, weights[weights > 0], n * (m + 1)).reshape(n, m + 1)
-        self.below = masses.cumsum(axis=1) / weights.sum()  # by true class and place
-        low, high = self.scores[:-1], self.scores[1:]
-        middles = np.where(low / 2 + high / 2 < high, low / 2 + high / 2, low)
+        self.scores, self.lowest, self.heuristic = (
+            bins.highs,
+            float(bins.lows[0]),
+            not bins.complete,
+        )
+        self.below = np.zeros((space.n, len(bins.masses) + 1))  # by true class and place
+        np.cumsum(bins.masses.T, axis=1, out=self.below[:, 1:])
+        self.below /= bins.masses.sum()
+        middles = halfway(bins.highs[:-1], bins.lows[1:])
         # A class that is never predicted at either end lies as far out as the scores are wide.
-        first, last, largest = float(self.scores[0]), float(self.scores[-1]), np.finfo(float).max
+        first, last, largest = self.lowest, float(self.scores[-1]), np.finfo(float).max
         width = max(last - first, 1e-6 * abs(first)) or 1.0
         self.cuts = np.concatenate([[first - width], middles, [last + width]]).clip(
             -largest, largest

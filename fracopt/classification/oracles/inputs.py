@@ -48,9 +48,7 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     """Return the checked data. The inputs are never modified, and one on disk is never copied."""
     given = None if classes is None else class_array("classes", classes)
     table = as_table(proba if given is None else by_name("proba", proba, given.tolist()))
-    labels, weights = read_vector("y", y), read_weights(sample_weight)
-    lengths = {"y": labels, "proba": table, "sample_weight": weights}
-    check_same_length(**{name: len(array) for name, array in lengths.items() if array is not None})
+    labels, weights = read_beside("proba", table, y, sample_weight)
 
     precision = "float64" if y is None else np.dtype(working_dtype(table)).name
     is_score = table.ndim == 1
@@ -101,25 +99,22 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     return replace(sample, ranks=stated_ranks(y, classes, listed), columns=columns)
 
 
-def read_vector(name: str, vector: Any) -> Any:
-    """Return one value per row as a NumPy or Dask vector, or None for None."""
-    if vector is None:
-        return None
-    if not is_dask(values := values_of(name, vector)):
-        return label_array(name, values)
-    if values.ndim != 1 or np.isnan(values.shape[0]):
-        raise ValueError(f"{name} must be a vector of known length, not of shape {values.shape}.")
-    return values
+def read_beside(name: str, table: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """Return a table's labels and weights, each as a NumPy or Dask vector or as None."""
+    labels, weights = values_of("y", y), values_of("sample_weight", sample_weight)
+    if labels is not None and not _is_dask_vector("y", labels):
+        labels = label_array("y", labels)
+    if weights is not None and not _is_dask_vector("sample_weight", weights):
+        weights = np.atleast_1d(weights)
+    arrays = {"y": labels, name: table, "sample_weight": weights}
+    check_same_length(**{key: len(array) for key, array in arrays.items() if array is not None})
+    return labels, weights
 
 
-def read_weights(sample_weight: Any) -> Any:
-    """Return weights as `read_vector` does. `weigh` checks their values."""
-    values = values_of("sample_weight", sample_weight)
-    return (
-        read_vector("sample_weight", values)
-        if values is None or is_dask(values)
-        else np.atleast_1d(values)
-    )
+def _is_dask_vector(name: str, vector: Any) -> bool:
+    if is_dask(vector) and (vector.ndim != 1 or np.isnan(vector.shape[0])):
+        raise ValueError(f"{name} must be a vector of known length, not of shape {vector.shape}.")
+    return is_dask(vector)
 
 
 def _named(

@@ -1,17 +1,25 @@
 """`tune_cuts`: the best ordered cut points on any real score."""
 
 import math
+import operator
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fracopt.classification.data.blocks import aligned, fold, in_memory, map_rows
 from fracopt.classification.oracles.cuts import CutOracle
-from fracopt.classification.oracles.inputs import weigh
+from fracopt.classification.oracles.inputs import read_beside, weigh
+from fracopt.classification.oracles.score_bins import (
+    MAX_EXACT_STORED_ROWS,
+    ScoreBins,
+    adaptive_bins,
+    distinct_scores,
+)
 from fracopt.classification.rules.cuts import finite_scores, score_vector
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
@@ -33,13 +41,11 @@ from fracopt.metrics.labels import (
     distinct,
     in_order,
     known_codes,
-    label_array,
     refuse_words,
     stated_ranks,
 )
 from fracopt.metrics.metric import MetricLike
 from fracopt.metrics.tables import scale_of
-from fracopt.metrics.tally import row_weights
 from fracopt.metrics.truth import Truth
 
 #: More distinct values than this are no grades, but a continuous target.
@@ -72,7 +78,8 @@ def tune_cuts(
     y
         Shape (N,): labels of any type.
     score
-        Shape (N,): finite numbers that rise with the class, such as a regression or a margin.
+        Shape (N,): finite numbers that rise with the class, such as a regression or a margin. It
+        may be memory-mapped, or a Dask array.
     classes
         The classes from the lowest score to the highest. By default the categories of an ordered
         categorical, and otherwise the sorted labels. Words are never sorted, so they need either.
@@ -97,21 +104,22 @@ def tune_cuts(
     check_time_limit(time_limit)
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
-    labels, scores = label_array("y", y), finite_scores(0, score_vector(score))
-    given = row_weights(sample_weight, y=len(labels), score=len(scores))
-    weights, size = (
-        (np.ones(len(labels)), len(labels)) if given is None else (given, weigh(given)[1])
-    )
+    scores = score_vector(score)
+    if y is None:
+        raise ValueError("tune_cuts needs the labels y, since a score alone expects none.")
+    labels, weights = read_beside("score", scores, y, sample_weight)
+    size = len(scores) if weights is None else weigh(weights)[1]
     order = read_only(_grades(labels, scale_of(y) if classes is None else classes))
     listed = order.tolist()
-    codes = known_codes(listed, 0, labels)
-    supports = np.bincount(codes, weights, len(order)) / weights.sum()
+    codes = map_rows(partial(known_codes, listed), labels, np.uint8)
+    bins = _binned(scores, aligned(codes, scores), aligned(weights, scores), order)
+    supports = bins.masses.sum(axis=0) / bins.masses.sum()
     if np.count_nonzero(supports) < 2:
         only = listed[int(supports.argmax())]
         raise ValueError(f"y has only one class, {only!r}. Tuning needs at least two.")
     truth = Truth(supports, listed, stated_ranks(y, classes, listed))
     problem = MetricProblem.of(goal, truth)
-    oracle = CutOracle(scores, codes, weights, order, truth, problem.metric.space, size)  # type: ignore[arg-type]
+    oracle = CutOracle(bins, order, truth, problem.metric.space, size)  # type: ignore[arg-type]
     if not isinstance(classes, KnownOrder):
         _check_order(oracle)
     baseline = _untuned_cuts(oracle)
@@ -122,7 +130,8 @@ def tune_cuts(
 
 def _grades(labels: Labels, stated: Any) -> Labels:
     if stated is None:
-        stated = np.array(in_order("y", distinct("y", labels)), dtype=labels.dtype)
+        found = fold(lambda first, rows: distinct("y", rows, first), operator.or_, labels)
+        stated = np.array(in_order("y", found), dtype=labels.dtype)
         refuse_words(stated.tolist())
     if len(grades := class_array("classes", stated)) > MAX_GRADES:
         raise ValueError(
@@ -132,12 +141,30 @@ def _grades(labels: Labels, stated: Any) -> Labels:
     return grades
 
 
+def _binned(scores: Any, codes: Any, weights: Any, grades: Labels) -> ScoreBins:
+    def visit(function: Callable[..., Any], merge: Callable[[Any, Any], Any]) -> Any:
+        return fold(partial(_on_finite_scores, function), merge, scores, codes, weights)
+
+    if in_memory(scores) or len(scores) <= MAX_EXACT_STORED_ROWS:
+        return distinct_scores(visit, len(grades))
+    return adaptive_bins(visit, len(grades), _rounding_cuts(grades))  # so that they count exactly
+
+
+def _on_finite_scores(function: Callable[..., Any], first_row: int, rows: Any, *rest: Any) -> Any:
+    return function(finite_scores(first_row, rows), *rest)
+
+
+def _rounding_cuts(grades: Labels) -> Array:
+    """Return the cuts that round a score to the nearest class, if those are rising numbers."""
+    if grades.dtype.kind in "biuf" and (np.diff(values := grades.astype(np.float64)) > 0).all():
+        return np.asarray((values[:-1] + values[1:]) / 2)
+    return np.zeros(0)
+
+
 def _untuned_cuts(oracle: CutOracle) -> Array:
-    grades, (low, high) = oracle.classes, oracle.scores[[0, -1]]
-    if grades.dtype.kind in "biuf" and (np.diff(grades := grades.astype(np.float64)) > 0).all():
-        middles = (grades[:-1] + grades[1:]) / 2
-        if ((low <= middles) & (middles < high)).any():
-            return np.asarray(middles)
+    middles = _rounding_cuts(oracle.classes)
+    if ((oracle.lowest <= middles) & (middles < oracle.scores[-1])).any():
+        return middles
     return oracle.cuts[_places_for(oracle, oracle.truth.supports)]  # type: ignore[no-any-return]
 
 

@@ -32,7 +32,7 @@ from fracopt.core.problem import SUMS
 from fracopt.core.result import Status
 from fracopt.metrics.labels import brief, class_array
 from fracopt.metrics.metric import MetricLike
-from fracopt.metrics.tables import column_names, column_order, names_in_order
+from fracopt.metrics.tables import column_names, column_order, names_in_order, places_of
 from fracopt.metrics.tally import label_shares, row_weights
 from fracopt.metrics.truth import Truth
 
@@ -100,14 +100,12 @@ def tune_multilabel(
     check_time_limit(time_limit)
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
-    named = column_names(Y) or column_names(proba)
-    if classes is not None:
-        named = class_array("classes", classes).tolist()
-    actual, matrix = indicator_table("Y", Y, named or []), label_matrix(proba, named or [])
+    named, matched = _label_names(Y, proba, classes)
+    actual, matrix = indicator_table("Y", Y, matched), label_matrix(proba, matched)
     if actual.shape != matrix.shape:
         raise ValueError(f"Y has shape {actual.shape}, but proba has {matrix.shape}.")
     count, n = matrix.shape
-    names = read_only(class_array("classes", np.arange(n) if named is None else named))
+    names = read_only(class_array("classes", named or np.arange(n)))
     if len(names) != n:
         raise ValueError(f"classes names {len(names)} labels, but proba has {n} columns.")
     if top_k is not None:
@@ -139,7 +137,7 @@ def tune_multilabel(
     trust = TRUST if truth.supports.sum() * size >= LEAST_POSITIVES else 0.0
     calibration, blend = _calibrated(source, truth, size, trust)
 
-    kept = names_in_order(proba, column_order("proba", proba, names.tolist()))
+    kept = names_in_order(proba, column_order("proba", proba, matched))
     shared: dict[str, Any] = {"classes": names, "truth": truth, "space": problem.metric.space}
     shared |= {"size": size, "names": kept, "untuned": untuned}
     oracle: Any
@@ -162,6 +160,18 @@ def tune_multilabel(
         goal, problem, [oracle], search, baseline, rng, untuned=plain, deadline=deadline
     )
     return tuning.run(progress)
+
+
+def _label_names(Y: Any, proba: Any, classes: ArrayLike | None) -> tuple[list[Any], list[Any]]:
+    """Return the labels' names, and those by which to match the columns. Either may be empty."""
+    own = column_names(Y) or column_names(proba) or []
+    if column_names(Y) is None and set(own) == set(range(len(own))):
+        own = sorted(own)  # they number the columns of Y
+    if classes is None:
+        return own, own
+    named = class_array("classes", classes).tolist()
+    renames = column_names(Y) is not None and set(places_of(named, own)) == {None}
+    return named, own if renames else named
 
 
 def _calibrated(
