@@ -143,13 +143,17 @@ def _function(atom: cp.Expression) -> Callable[[Values], Matrix]:
     if not hasattr(atom, "numeric"):
         raise Unsupported(f"A {type(atom).__name__} is not one of cvxpy's atoms.")
     numeric: Callable[[Values], Matrix] = atoms.unrounded(atom).numeric
-    if isinstance(atom, cp.quad_over_lin):  # cvxpy's solvers take 0 / 0 as 0
-        return lambda values: np.where(
-            values[1].item() < 0, np.nan, np.nan_to_num(numeric(values), posinf=np.inf)
-        )
+    if isinstance(atom, cp.quad_over_lin):
+        return lambda values: numeric(values) if values[1] > 0 else _at_pole(numeric, *values)
     if (atoms.exponent(atom) or 0) < 0:  # NumPy gives a number beyond the pole too
         return lambda values: np.where(values[0] < 0, np.nan, numeric(values))
     return numeric
+
+
+def _at_pole(quad_over_lin: Callable[[Values], Matrix], x: Array, y: Array) -> Array:
+    """Extend ``sum(x**2) / y`` to y <= 0. cvxpy's solvers take 0 / 0 as 0."""
+    squares = quad_over_lin([x, np.ones(1)])
+    return np.where(y.item() == 0, np.where(squares == 0, 0.0, squares * np.inf), np.nan)
 
 
 def _perspective(atom: PerspectiveAtom) -> Callable[[Values], Matrix]:

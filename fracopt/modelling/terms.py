@@ -12,6 +12,7 @@ from fracopt.core.errors import Unsupported
 from fracopt.core.ratios import ratio_ends
 from fracopt.modelling.intervals import enclose
 from fracopt.modelling.split import StatedRatio
+from fracopt.modelling.stacking import stacked
 from fracopt.modelling.tape import Tape
 from fracopt.sets.atoms import flat, operands, shown
 from fracopt.sets.compilation import compile_set, entry_name, estimate_side
@@ -25,12 +26,14 @@ def compile_terms(
 ) -> RatioTerms:
     """Return a numerator and a denominator for each entry of each ratio."""
     sides = [ratio.numerator for ratio in ratios] + [ratio.denominator for ratio in ratios]
-    starts, places = np.cumsum([0, *(side.size for side in sides)]), []
-    for start, side, ratio in zip(starts, sides, [*ratios, *ratios], strict=False):
+    for side in sides:
         _check_curvature(side)
+    outputs, starts = stacked(sides)
+    places = []
+    for start, side, ratio in zip(starts, sides, [*ratios, *ratios], strict=True):
         own = start + np.arange(side.size).reshape(side.shape)
         places.append(np.broadcast_to(own, ratio.stated.shape).ravel())
-    entries = np.concatenate(places)  # of each term, among the entries of all sides
+    entries = np.concatenate(places)  # of each term, among the entries of the outputs
     names = [(variable, k) for variable in variables for k in range(variable.size)]
     owners = [(ratio.stated, k) for ratio in ratios for k in range(ratio.stated.size)]
 
@@ -39,16 +42,16 @@ def compile_terms(
         return f"entry {entry} of {shown(stated)}" if stated.size > 1 else shown(stated)
 
     program, maps = compile_set(
-        [flat(each) for each in [*variables, *sides]],
+        [flat(each) for each in [*variables, *outputs]],
         constraints,
         lambda j: entry_name(*names[j]) if j < len(names) else "an auxiliary variable",
     )
-    tape = Tape(sides, variables)
+    tape = Tape(outputs, variables)
     return RatioTerms(
         program,
         x=maps[: len(names)],
         maps=maps[len(names) + entries],
-        sides=np.repeat(list(map(estimate_side, sides)), np.diff(starts))[entries],
+        sides=np.repeat([estimate_side(o) for o in outputs], [o.size for o in outputs])[entries],
         values=lambda x: tape(x)[entries],
         name=name,
         intervals=lambda bounds: enclose(tape, bounds)[:, entries],

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fracopt as fo
+from fracopt.modelling.model import CvxpyModel, set_values
 
 W = np.array([1.0, 2.0, 3.0])
 SUMS = {
@@ -160,3 +161,27 @@ def test_validate_confirms_a_proof_and_sees_through_a_false_one():
     assert x.value == best.x[0]
     one = cp.Problem(cp.Maximize(cp.sqrt(x) - x))
     assert "cvxpy's own solve" in str(fo.validate(fo.solve(one), one).checks["optimum"])
+
+
+ROWS = np.random.default_rng(0).uniform(-1, 1, (18, 3))
+LOOPS = {
+    "entries": lambda X, w, i: cp.sqrt(X[i % 3, -1 - i % 2]) / (X[i % 2, 0] + 1 + i),
+    "rows": lambda X, w, i: (ROWS[i] @ w + 3) / (cp.square(abs(ROWS[i]) @ w) + 1),
+    "signs": lambda X, w, i: (-1) ** i * ROWS[i, 0] * w[i % 3] / (cp.sum(w) + 1),
+    "settings": lambda X, w, i: w[0] ** (0.3 + 0.4 * (i % 2)) / (cp.huber(w[1], i // 9 / 4) + 1),
+    "curvatures": lambda X, w, i: (cp.min(w + i) if i % 2 else cp.sum(w)) / (cp.norm(X - i) + 1),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_ratios_written_in_a_loop_keep_their_values_and_estimates(name):
+    X, w = cp.Variable((3, 2), bounds=[0, 1]), cp.Variable(3, bounds=[0, 1])
+    ratios = [LOOPS[name](X, w, i) for i in range(18)]
+    problem = cp.Problem(cp.Maximize(sum(ratios)), [cp.sum(X) + cp.sum(w) <= 3])
+    program = CvxpyModel(problem).ratio_program()
+    tight = program.s.direction(np.ones(18)) - program.t.direction(program.t_side)
+    z = program.engine.maximize(tight).point
+    set_values(problem.variables(), program.x(z))
+    stated = [ratio.value for ratio in ratios]
+    assert_allclose(np.divide(*program.true_terms(program.x(z))), stated, rtol=1e-12, atol=1e-12)
+    assert_allclose(program.s(z) / program.t(z), stated, atol=1e-6)
