@@ -104,7 +104,7 @@ CONVEX_NONNEGATIVE = [
     "cp.sqrt(cp.quad_form({affines}, {definite}))",
     "cp.quad_over_lin({affines}, {positive})",
     "{perspective}",
-    "cp.pos(support({affines}))",
+    "cp.norm(cp.cumsum({affines}))",
     "cp.mixed_norm({matrix}, 2, 1)",
     "cp.norm(cp.diff({affines}), 1)",
     "cp.std({affines})",

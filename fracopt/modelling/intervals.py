@@ -78,7 +78,7 @@ def _linear_range(
 
     def most(factors: Matrix, bounds: Array) -> Array:
         """Return the product with non-negative factors, in which 0 times infinity is 0."""
-        unbounded = np.isinf(bounds)
+        unbounded, bounds = bounds == np.inf, np.maximum(bounds, np.finfo(float).min)
         order = 1 if varying else -1
         finite = product([factors, np.where(unbounded, 0.0, bounds)][::order])
         return np.where(product([factors, unbounded * 1.0][::order]) > 0, np.inf, finite)

@@ -17,8 +17,6 @@ from fracopt.sets.atoms import allows_negative_base, exponent
 #: An expression, with the lower and the upper bounds on its entries.
 Bounded: TypeAlias = "tuple[cp.Expression, Array, Array]"
 
-#: An affine function is probed this far out, where its constant term is lost in rounding.
-FAR = 2.0**200
 INVERSES: dict[type, Callable[[Array], Array]] = {
     cp.log: np.exp,
     cp.log1p: np.expm1,
@@ -117,9 +115,11 @@ def _through_affine(node: cp.Expression, low: Array, high: Array) -> list[Bounde
     depends, offset = added_up(np.ones(count)), at(np.zeros(count))
     if ((depends > 1) & (np.isfinite(low) | np.isfinite(high))).any():
         raise NotSeparable
-    slope, moves = (at(np.full(count, FAR)) - offset) / FAR, depends == 1
-    source = added_up(np.arange(float(count))).astype(int)
-    bounds = np.sort([(low - offset) / slope, (high - offset) / slope], axis=0)[:, moves]
+    # An atom either adds its constants, which could swamp its slope, or multiplies by them.
+    slope = at(np.ones(count), _zeros if offset.any() else constant_value)
+    moves, source = depends == 1, added_up(np.arange(float(count))).astype(int)
+    shifted = [np.where(np.isinf(bound), bound, bound - offset) for bound in (low, high)]
+    bounds = np.sort(shifted / slope, axis=0)[:, moves]
     lows, highs = np.full(count, -np.inf), np.full(count, np.inf)
     np.maximum.at(lows, source[moves], bounds[0])
     np.minimum.at(highs, source[moves], bounds[1])
@@ -132,3 +132,7 @@ def _through_affine(node: cp.Expression, low: Array, high: Array) -> list[Bounde
 
 def _pattern(constant: cp.Expression) -> Matrix:
     return (constant_value(constant) != 0) * 1.0
+
+
+def _zeros(constant: cp.Expression) -> Matrix:
+    return 0 * _pattern(constant)

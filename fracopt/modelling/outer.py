@@ -12,7 +12,7 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Mask, dense
 from fracopt.core.errors import Unsupported
 from fracopt.modelling.intervals import enclose
-from fracopt.modelling.levels import FAR, NotSeparable, levels
+from fracopt.modelling.levels import NotSeparable, levels
 from fracopt.modelling.split import Split
 from fracopt.modelling.tape import Tape
 from fracopt.sets.atoms import curvature, flat, rewritten, rises_with_magnitude, shown, trends
@@ -23,6 +23,8 @@ from fracopt.solvers.conic.problem import Hypograph, Outer
 
 #: A concave function that has not fallen this many times a point's size away never does.
 DISTANT = 1e9
+#: An affine function is probed this far out, where its constant term is lost in rounding.
+FAR = 2.0**200
 #: Up to this many ratios, one evaluation for each finds their weights faster than cvxpy does.
 FEW_RATIOS = 32
 

@@ -44,9 +44,9 @@ def _form(node: cp.Expression) -> Hashable:
         return "constant", signs
     if _is_elementwise(node):
         settings = [np.ravel(getattr(s, "value", s)).tolist() for s in node.get_data() or []]
-        return type(node), repr(settings), tuple(map(_form, node.args))
+        return type(node).__name__, repr(settings), tuple(map(_form, node.args))
     if _is_entry(node) or _is_row_product(node):
-        return type(node), id(node.args[-1]), signs
+        return type(node).__name__, id(node.args[-1]), signs
     return "other", node.curvature, signs
 
 

@@ -1,5 +1,6 @@
 """Read cvxpy's expression trees: what each atom means, how to walk them, and how to show them."""
 
+import copy
 import math
 import re
 from collections.abc import Callable
@@ -72,12 +73,16 @@ def domain(atom: cp.Expression) -> list[cp.Constraint]:
         return [] if allows_negative_base(power) else [atom.args[0] >= 0]
     # cvxpy's `domain` includes those of the arguments, and a plain variable has none.
     plain = [a if a.is_constant() else cp.Variable(a.shape) for a in atom.args]
-    try:
-        own = atom.copy(plain).domain
-    except AssertionError:  # a perspective insists on a non-negative variable
-        return []
+    own = _with_arguments(atom, plain).domain
     stated = {id(stand_in): argument for stand_in, argument in zip(plain, atom.args, strict=True)}
     return [constraint.tree_copy(stated) for constraint in own if constraint.variables()]
+
+
+def _with_arguments(atom: Atom, arguments: list[cp.Expression]) -> Atom:
+    """Return a copy to ask questions of. Unlike `Atom.copy`, it does not check the arguments."""
+    twin = copy.copy(atom)
+    twin.args = arguments
+    return twin
 
 
 def argument_bounds(
@@ -97,19 +102,17 @@ def argument_bounds(
 
 
 def rises_with_magnitude(atom: cp.Expression) -> bool:
-    """Whether a convex atom rises with its first argument where that is positive, and falls where
-    it is negative, as a square or a norm does.
-    """
+    """Whether an atom rises as its first argument moves away from 0, like a square or a norm."""
     if (power := exponent(atom)) is not None:
         return power > 1 and allows_negative_base(power)
-    if isinstance(atom, AffAtom) or not operands(atom) or isinstance(atom, PartialProblem):
+    if isinstance(atom, AffAtom) or not isinstance(atom, Atom) or not atom.is_atom_convex():
         return False
     first, *others = atom.args
-    if first.is_constant() or first.is_complex() or not atom.is_atom_convex():
+    if first.is_constant() or first.is_complex():
         return False
-    if not atom.copy([cp.Variable(first.shape, nonneg=True), *others]).is_incr(0):
-        return False
-    return bool(atom.copy([cp.Variable(first.shape, nonpos=True), *others]).is_decr(0))
+    positive = _with_arguments(atom, [cp.Variable(first.shape, nonneg=True), *others])
+    negative = _with_arguments(atom, [cp.Variable(first.shape, nonpos=True), *others])
+    return bool(positive.is_incr(0) and negative.is_decr(0))
 
 
 def flat(node: cp.Expression) -> cp.Expression:

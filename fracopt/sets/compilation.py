@@ -8,13 +8,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.lin_ops.lin_utils import get_id
+from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from scipy import sparse
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, Matrix, entries
-from fracopt.sets.atoms import Node
+from fracopt.core.arrays import Array, Mask, Matrix, entries
+from fracopt.core.errors import Unsupported
+from fracopt.sets.atoms import Node, rewritten
 from fracopt.sets.cones import Cone, Cones, Exponential, Power, RotatedSecondOrder, Semidefinite
 from fracopt.sets.exact import exact
 from fracopt.sets.program import Program
@@ -31,7 +33,7 @@ class _Reader(CLARABEL):  # type: ignore[misc]
         return "Clarabel"
 
 
-def claim_ids(items: Sequence[Any]) -> None:
+def claim_ids(items: Sequence[Node]) -> None:
     """Keep cvxpy from giving the ids in these expressions or constraints to new objects.
 
     It tells variables apart by an id from a counter, which starts afresh in every process. After
@@ -43,7 +45,7 @@ def claim_ids(items: Sequence[Any]) -> None:
         pass
 
 
-def entry_name(variable: Any, index: int) -> str:
+def entry_name(variable: cp.Variable, index: int) -> str:
     """Return the name of a variable's entry, counted row by row."""
     place = ", ".join(map(str, np.unravel_index(index, variable.shape))) if variable.shape else ""
     return f"{variable.name()}[{place}]" if place else str(variable.name())
@@ -55,36 +57,30 @@ def check_parameters(*items: "Node | cp.Problem") -> None:
             raise ValueError(f"The parameter {parameter.name()} has no value. Give it one.")
 
 
-def estimate_side(output: Any) -> int:
-    """Return 1 if `compile_set` gives an upper estimate, -1 for a lower one, and 0 if exact."""
+def estimate_side(output: cp.Expression) -> int:
+    """Return 1 if `compile_set` gives an epigraph variable, -1 for a hypograph one, 0 if exact."""
     return 0 if output.is_affine() else 1 if output.is_convex() else -1
 
 
 def compile_set(
-    outputs: Sequence[Any], constraints: Sequence[Any], name: Callable[[int], str]
+    outputs: Sequence[cp.Expression],
+    constraints: Sequence[cp.Constraint],
+    name: Callable[[int], str],
 ) -> tuple[Program, Affine]:
     """Return the set as a program, and the map from its variables to the `outputs`.
 
-    A convex output gets an upper estimate, which can be made exact, and a concave one a lower
-    estimate. `outputs` is a list of vectors, and `name` names each of their entries.
+    A convex output maps to its epigraph variable, and a concave one to its hypograph variable.
+    `outputs` is a list of vectors, and `name` names each of their entries.
+
+    Raises
+    ------
+    Unsupported
+        If cvxpy cannot compile the set, or could only approximate it.
     """
     claim_ids([*outputs, *constraints])
     check_parameters(*outputs, *constraints)
-    outputs, constraints = [exact(o) for o in outputs], [exact(c) for c in constraints]
-    # Each output is tied to a marker, whose cost shows its column and whose row is then the map.
-    sides_of = np.repeat(*zip(*[(estimate_side(o), o.size) for o in outputs], strict=True))
-    ties, costs = [], []
-    for side, relation in (0, operator.eq), (1, operator.ge), (-1, operator.le):
-        if alike := [output for output in outputs if estimate_side(output) == side]:
-            marker = cp.Variable(sum(output.size for output in alike))
-            ties.append(relation(marker, cp.hstack(alike)))
-            costs.append((1 + np.flatnonzero(sides_of == side)) @ marker)
-    problem = cp.Problem(cp.Minimize(sum(costs[1:], costs[0])), [*ties, *constraints])
-    clock.check_limits()  # cvxpy cannot be stopped once it has begun
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* is being approximated")  # by the exact fraction
-        data, _, _ = problem.get_problem_data(_Reader(), ignore_dpp=True, solver_opts={})
-    clock.check_limits()
+    prepared = _prepared([*outputs, *constraints])
+    data = _cone_data(_marked_problem(prepared[: len(outputs)], prepared[len(outputs) :]))
     matrix, sides, dims = sparse.csr_array(data["A"]), np.array(data["b"], float), data["dims"]
     marked = np.flatnonzero(data["c"])
     marked = marked[np.argsort(data["c"][marked])]
@@ -99,10 +95,10 @@ def compile_set(
     curved = slice(dims.zero + dims.nonneg, None)
     if not all(np.isfinite(part).all() for part in (matrix.data, sides[linear], sides[curved])):
         raise ValueError("The model's data hold a NaN, or an infinity that no point can meet.")
-    whole, binary = (np.isin(columns, idx) for idx in _integers(data[cp.settings.PARAM_PROB].x))
+    integer, binary = (np.isin(columns, idx) for idx in _integers(data[cp.settings.PARAM_PROB].x))
     lower, upper = np.where(binary, 0.0, -np.inf), np.where(binary, 1.0, np.inf)
     linear = linear[~_as_bounds(matrix[linear], sides[linear], linear < dims.zero, lower, upper)]
-    whole |= binary
+    integer |= binary
     program = Program(
         sparse.vstack([matrix[linear], rotation @ matrix[curved]], format="csr"),
         np.append(sides[linear], rotation @ sides[curved]),
@@ -110,17 +106,60 @@ def compile_set(
         lower,
         upper,
         cones,
-        whole if whole.any() else None,
+        integer if integer.any() else None,
         _column_names(maps, name),
     )
     return program, maps
 
 
-def _integers(x: Any) -> list[list[int]]:
+def _prepared(items: list[Node]) -> list[Node]:
+    """Return exact forms, in variables that have no values.
+
+    cvxpy evaluates some atoms while it compiles them, and fails on an old value outside a domain.
+    """
+    blanks = {
+        id(v): cp.Variable(v.shape, v.name(), v.id, **v.attributes)
+        for v in {id(v): v for item in items for v in item.variables()}.values()
+        if v.sparse_idx is not None or v.value is not None  # reading a sparse value warns
+    }
+    if blanks:
+        items = [rewritten(item, lambda node: blanks.get(id(node), node)) for item in items]
+    return [exact(item) for item in items]
+
+
+def _marked_problem(outputs: list[cp.Expression], constraints: list[cp.Constraint]) -> cp.Problem:
+    """Tie each output to a marker, whose cost shows its column and whose row is then the map."""
+    sides = np.repeat([estimate_side(o) for o in outputs], [o.size for o in outputs])
+    ties, costs = [], []
+    for side, relation in (0, operator.eq), (1, operator.ge), (-1, operator.le):
+        if alike := [output for output in outputs if estimate_side(output) == side]:
+            marker = cp.Variable(sum(output.size for output in alike))
+            ties.append(relation(marker, cp.hstack(alike)))
+            costs.append((1 + np.flatnonzero(sides == side)) @ marker)
+    return cp.Problem(cp.Minimize(sum(costs[1:], costs[0])), [*ties, *constraints])
+
+
+def _cone_data(problem: cp.Problem) -> dict[str, Any]:
+    """Run cvxpy's compiler, which cannot be stopped once it has begun."""
+    clock.check_limits()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they advise on a problem that the user did not write
+        try:
+            data: dict[str, Any] = problem.get_problem_data(
+                _Reader(), ignore_dpp=True, solver_opts={}
+            )[0]
+        except (cp.SolverError, NotImplementedError, AttributeError) as error:
+            # The last two are how it fails on some atoms inside a perspective or a maximum.
+            raise Unsupported(f"cvxpy cannot compile the model to cones: {error!r}.") from error
+    clock.check_limits()
+    return data
+
+
+def _integers(x: cp.Variable) -> list[list[int]]:
     return [[int(np.ravel(i)[0]) for i in np.ravel(idx)] for idx in (x.integer_idx, x.boolean_idx)]
 
 
-def _cones(dims: Any) -> tuple[Cones, Matrix]:
+def _cones(dims: ConeDims) -> tuple[Cones, Matrix]:
     """Return the cones, and the map that rotates the first two entries of second-order ones."""
     each: list[Cone] = [RotatedSecondOrder(size) for size in dims.soc]
     each += [Semidefinite(order * (order + 1) // 2, order) for order in dims.psd]
@@ -134,17 +173,17 @@ def _cones(dims: Any) -> tuple[Cones, Matrix]:
     return cones, sparse.csr_array(others, (cones.size,) * 2) + sparse.diags_array(diagonal)
 
 
-def _as_bounds(matrix: Matrix, sides: Array, equal: Any, lower: Array, upper: Array) -> Any:
+def _as_bounds(matrix: Matrix, sides: Array, equal: Mask, lower: Array, upper: Array) -> Mask:
     """Move the rows of one entry into the bounds, in place, and say which they are."""
     row, column, values = entries(matrix)
     single = np.bincount(row, minlength=len(sides)) == 1
     row, column, values = (part[single[row]] for part in (row, column, values))
-    ends = sides[row] / values + 0.0
-    np.minimum.at(upper, column, np.where(equal[row] | (values > 0), ends, np.inf))
-    np.maximum.at(lower, column, np.where(equal[row] | (values < 0), ends, -np.inf))
+    bounds = sides[row] / values + 0.0
+    np.minimum.at(upper, column, np.where(equal[row] | (values > 0), bounds, np.inf))
+    np.maximum.at(lower, column, np.where(equal[row] | (values < 0), bounds, -np.inf))
     touching = np.isclose(lower, upper, rtol=1e-15, atol=0) & (lower > upper)  # by the division
     upper[touching] = lower[touching]
-    return single
+    return np.asarray(single)
 
 
 def _column_names(maps: Affine, name: Callable[[int], str]) -> Callable[[int], str]:

@@ -19,7 +19,7 @@ from cvxpy.constraints import OpRelEntrConeQuad, RelEntrConeQuad
 from scipy import sparse
 
 from fracopt.core import clock
-from fracopt.core.arrays import EPSILON, Array, Matrix, dense, scale_rows
+from fracopt.core.arrays import EPSILON, Array, Matrix, dense, is_sparse, scale_rows
 from fracopt.core.errors import Unsupported
 from fracopt.sets.atoms import (
     EXACT_FRACTION,
@@ -80,9 +80,12 @@ def _exact(node: Node, assumptions: list[str] | None) -> Node:
 
 def _with_values(node: cp.Expression) -> cp.Expression:
     """Replace parameters, whose values have signs that cvxpy does not look at."""
+    value = node.value
+    if np.isnan(value.tocoo().data if is_sparse(value) else value).any():
+        raise ValueError(f"The model's data hold a NaN: {shown(node)}.")
     if not node.parameters():
         return node
-    constant = cp.Constant(node.value)
+    constant = cp.Constant(value)
     if node.ndim == 2 and node.shape[0] == node.shape[1] and node.is_hermitian():
         if node.is_psd():
             return cp.psd_wrap(constant)

@@ -112,6 +112,10 @@ def test_stated_exponents_and_their_domains():
     assert judge(x) == (3 * 160 + 81, "")
 
 
+def test_a_row_that_overflows_is_missed():
+    assert fault([2 * cp.exp(a) <= 1e300], [1e3, 0, 0])
+
+
 def test_zero_denominators():
     assert "denominator" in fault([cp.minimum(a / b, 1) <= 2], [1, 0, 0])
     assert fault([a / b <= 2], [0, 0, 0])

@@ -50,6 +50,8 @@ OPTIMA = {
     "domain that the centre misses": (most(cp.sqrt((x - 4) / y), *BOX), 2**0.5),
     "domain without weight": (least(0 * (cp.sqrt(x - 4) / y) + 1, *BOX), 1),
     "convex argument": (least((cp.exp(x) - 1) ** 3, 2 * x >= 2), (np.e - 1) ** 3),
+    "huge level": (most(x, 1e7 * cp.exp(x / y) <= 1e7 * np.exp(300), y >= 1, y <= 2), 600),
+    "infinite level": (most(cp.sum(v), v / (v + 1) <= [np.inf, 0.5], v >= 0, v <= 3), 4),
     "zeroth powers": (least(cp.sum(w**0) / cp.sum(w), w <= 2), 0.5),
     "exponent near 1": (most(1e3 * u**0.9996 / (u + 1), u <= 1e3), 1e3**1.9996 / 1001),
     "exponent near 3/2": (most(u, u**1.5001 <= 1e4), 1e4 ** (1 / 1.5001)),
@@ -120,12 +122,24 @@ def test_a_matrix_that_is_only_declared_semidefinite_is_a_condition_of_the_bound
         assert "semidefinite" in result.condition
 
 
+def test_old_values_outside_a_domain_do_not_matter():
+    old, scale = cp.Variable(value=-1.0), cp.Variable(nonneg=True, value=0.0)
+    objective = cp.pos(2 - cp.sqrt(old)) + cp.pos(cp.perspective(cp.square(old), scale))
+    assert fo.solve(least(objective, old >= 1, scale <= 2)).value == pytest.approx(1.5)
+
+
+def test_a_level_that_is_nan_is_an_error():
+    with pytest.raises(ValueError, match="NaN"):
+        fo.solve(most(u, u / (u + 1) <= np.nan, u <= 1))
+
+
 MATRICES = [cp.Variable((2, 2), symmetric=True) for _ in range(3)]
 REFUSED = [
     (least(cp.quad_form(v, np.diag([1, -0.1]), assume_PSD=True), *SQUARE), "is indefinite"),
     (least((x**2 - 1) ** 3, *BOX), "domain of .* not known to be convex"),
     (least(cp.sqrt(cp.maximum(x / y, -x / y - 1)), *BOX), "domain of"),
     (least(cp.trace(MATRICES[2]), OpRelEntrConeQuad(*MATRICES, 2, 2)), "only approximate"),
+    (least(cp.perspective(x**FITTED, u), x >= 1), "cannot compile"),
     (most(cp.sum_squares(np.arange(600).reshape(200, 3) @ w) / (u + 1)), "convex over affine"),
     (most(u, cp.sum(sparse.eye_array(3) @ w / (u + 1)) * y <= 1), "not known to be convex"),
 ]
