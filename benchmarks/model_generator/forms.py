@@ -170,7 +170,12 @@ OBJECTIVES = [
 ]
 CONSTRAINTS = [
     Form("linear", 3, ["{affine}"], ["{affine}", "{affines}"]),
-    Form("convex", 3, ["{concave}"], ["{convex}"] * 8 + ["least_above({convex})", "support({affines})"]),
+    Form(
+        "convex",
+        3,
+        ["{concave}"],
+        ["{convex}"] * 8 + ["least_above({convex})", "support({affines})"],
+    ),
     Form("ratio", 3, ["{signed_gain}", "{share}"], ["{signed_cost}", "{shares}"]),
     Form(
         "function of ratios",

@@ -54,6 +54,14 @@ def levels(
     return np.hstack(list(found.values()))
 
 
+def is_invertible(node: cp.Expression) -> bool:
+    """Whether an atom rises strictly with its one argument, so that bounds pass through it."""
+    power = exponent(node)
+    return (
+        type(node) in INVERSES if power is None else power > 0 and not allows_negative_base(power)
+    )
+
+
 def _passed_on(node: cp.Expression, low: Array, high: Array) -> list[Bounded]:
     first, power = node.args[0], exponent(node)
     if isinstance(node, AffAtom) and node.is_atom_affine():
@@ -67,7 +75,7 @@ def _passed_on(node: cp.Expression, low: Array, high: Array) -> list[Bounded]:
     if type(node) in INVERSES:
         inverse = INVERSES[type(node)]
         return [(first, np.where(low > -np.inf, inverse(low), low), inverse(high))]
-    if power is not None and power > 0 and (first.is_nonneg() or not allows_negative_base(power)):
+    if power is not None and (is_invertible(node) or (power > 0 and first.is_nonneg())):
         root = np.where(high < 0, -np.inf, high ** (1 / power))
         return [(first, np.where(low > -np.inf, np.maximum(low, 0) ** (1 / power), low), root)]
     if (isinstance(node, cp.abs) or (power or 0) > 1) and (low <= 0).all():

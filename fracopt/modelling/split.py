@@ -6,6 +6,7 @@ import cvxpy as cp
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.atom import Atom
 
+from fracopt.modelling.levels import is_invertible
 from fracopt.modelling.spellings import is_ratio, shaped_like
 
 
@@ -37,7 +38,9 @@ class Split:
     def _holds_ratio(self, node: cp.Expression) -> bool:
         if id(node) not in self._holds:
             arguments = node.args if isinstance(node, Atom) else []
-            self._holds[id(node)] = is_ratio(node) or any(map(self._holds_ratio, arguments))
+            # The argument of a quasiconvex term, such as log(convex), is treated like a ratio.
+            splits = is_ratio(node) or (is_invertible(node) and not node.is_dcp())
+            self._holds[id(node)] = splits or any(map(self._holds_ratio, arguments))
         return self._holds[id(node)]
 
     def _replaced(self, node: cp.Expression) -> cp.Expression:

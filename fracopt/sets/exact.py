@@ -109,6 +109,9 @@ def _power(node: Power) -> cp.Expression:
     symmetric = power > 1 and fraction.denominator.bit_count() == 1
     loses_domain = symmetric and not allows_negative_base(power)
     kind = PowerApprox if is_fraction and not loses_domain else Power
+    if kind is Power and not (base.shape or base.is_affine() or isinstance(base, cp.reshape)):
+        # cvxpy compiles a sum of squares to a vector of one entry, which its power cone refuses.
+        return Power(cp.reshape(base, (), order="C"), power)
     as_built = (
         type(node) is kind and not node.p.parameters() and node.approx_error <= EXACT_FRACTION
     )
