@@ -208,7 +208,7 @@ def methods_for(problem: Problem) -> list[Method[OracleProblem]]:
 def _follow_table(problem: OracleProblem | CvxpyModel, search: Search) -> StopReason:
     try:
         forms, objections = _classify(problem, search)
-        return _follow(forms, METHODS, objections, search)
+        reason = _follow(forms, METHODS, objections, search)
     except EmptySetError:
         if not (isinstance(problem, OracleProblem) and problem.constraints):
             raise
@@ -216,6 +216,10 @@ def _follow_table(problem: OracleProblem | CvxpyModel, search: Search) -> StopRe
         atom = problem.pool.any_atom()
         search.offer_infeasible(Candidate(problem.pool.points[atom], 0.0))
         return PROVEN_INFEASIBLE
+    settled = search.closed or reason.status is Status.STATIONARY
+    if settled and search.best is not None and not isinstance(problem, OracleProblem):
+        problem.find_duals(search.best)
+    return reason
 
 
 def _classify(

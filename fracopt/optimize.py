@@ -145,7 +145,10 @@ def solve(
     progress: bool = False,
     callback: Callback | None = None,
 ) -> Result[Mixture]:
-    """Solve a cvxpy problem that holds ratios, as it is written, and set its variables' values.
+    """Solve a cvxpy problem that holds ratios, as it is written.
+
+    As cvxpy's own solve does, it sets the variables' values, the problem's ``status`` and
+    ``value``, and the constraints' ``dual_value``. Solving again reuses the compilation.
 
     Each ratio must be concave over convex where a higher value is better, and convex over concave
     where a lower one is. Over an affine denominator, the numerator may have any sign. One ratio,
@@ -183,12 +186,9 @@ def solve(
     >>> r.status.name, round(r.value, 6), round(float(power.value), 3)  # 1 / e, at e - 1
     ('OPTIMAL', 0.367879, 1.718)
     """
-    from fracopt.modelling.model import CvxpyModel  # `maximize` need not wait for cvxpy to load
+    from fracopt.cvxpy_route import solve_problem  # `maximize` need not wait for cvxpy to load
 
     options = Options(
         certify, n_starts, x0, tol, rtol, max_iter, time_limit, random_state, progress, callback
     )
-    model = CvxpyModel(problem)
-    result = methods.solve(model, options)
-    model.unpack(result)
-    return result
+    return solve_problem(problem, options)

@@ -1,10 +1,23 @@
 """Errors for problems that have no answer to give."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
 class EmptySetError(ValueError):
-    """The feasible set is empty."""
+    """The feasible set is empty.
+
+    Attributes
+    ----------
+    constraints
+        For a cvxpy problem, a list of its constraints that cannot hold together, given the
+        variables' attributes and the objective's domain. None of them can be dropped, unless the
+        message says that the search for them was cut short.
+    """
+
+    def __init__(self, message: str = "", constraints: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.constraints = list(constraints)
 
 
 class UnboundedSetError(ValueError):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
-from numpy.typing import NDArray
 
 from fracopt.core import clock
-from fracopt.core.arrays import Array, Mask
+from fracopt.core.arrays import Array, Indices, Mask
 from fracopt.core.errors import EmptySetError, Unsupported
 from fracopt.modelling.domains import Domain, convex_domains
+from fracopt.modelling.duals import MultipliedOut, Row
 from fracopt.modelling.intervals import enclose
 from fracopt.modelling.levels import NotSeparable, levels
 from fracopt.modelling.spellings import shaped_like, with_convex_ratios
@@ -36,6 +36,7 @@ class ConvexSet(NamedTuple):
 
     constraints: list[cp.Constraint]
     vanishing: list[StatedRatio]
+    multiplied_out: list[MultipliedOut]
 
 
 def convex_set(
@@ -55,7 +56,7 @@ def convex_set(
     for constraint in (c for c in constraints if not c.is_dcp()):
         clock.check_limits()
         try:
-            separable.append(_separated(constraint))
+            separable.append((constraint, *_separated(constraint)))
         except NotSeparable:
             by_atoms, own = with_convex_ratios(constraint)
             if not by_atoms.is_dcp():
@@ -64,14 +65,16 @@ def convex_set(
             denominators += own
     if denominators and not are_positive(variables, convex, denominators):
         raise Unsupported("A constraint that holds a sum of ratios has a negative denominator.")
-    result = ConvexSet([*convex, *restated], [])
+    result = ConvexSet([*convex, *restated], [], [])
     if separable:
-        terms = _terms(variables, convex, [split for split, _ in separable])
-        lower, upper = np.hstack([bounds for _, bounds in separable])
+        terms = _terms(variables, convex, [split for _, split, _ in separable])
+        lower, upper = np.hstack([bounds for _, _, bounds in separable])
         terms.make_denominators_positive(np.isfinite(lower) | np.isfinite(upper))
         start = 0
-        for split, bounds in separable:
-            result.constraints.extend(_multiplied_out(split, bounds, terms, start))
+        for constraint, split, bounds in separable:
+            rows = _multiplied_out(split, bounds, terms, start)
+            result.constraints.extend(_with_domains(split, rows))
+            result.multiplied_out.append(MultipliedOut(constraint, split, rows))
             for ratio, entries in _entries(split, start):
                 if terms.integer is not None or not terms.bounds[0, terms.count + entries].all():
                     result.vanishing.append(ratio)
@@ -125,7 +128,7 @@ def _convex_domains(
                 bounds = levels(slack.outer, slack.variables, 0.0, np.inf)
                 if bounds is None:
                     raise EmptySetError(f"The set is empty: {shown(domain.atom)} is never defined.")
-                rows += _multiplied_out(slack, bounds, terms, start)
+                rows += _with_domains(slack, _multiplied_out(slack, bounds, terms, start))
             except (NotSeparable, Unsupported):
                 if not domain.implied:
                     raise Unsupported(
@@ -142,15 +145,13 @@ def _terms(
     return compile_terms(variables, constraints, [r for split in splits for r in split.ratios])
 
 
-def _entries(split: Split, start: int) -> Iterator[tuple[StatedRatio, NDArray[np.intp]]]:
+def _entries(split: Split, start: int) -> Iterator[tuple[StatedRatio, Indices]]:
     """Yield each ratio with the indices of its entries, of which the split's first is `start`."""
     for ratio in split.ratios:
         yield ratio, np.arange(start, start := start + ratio.stated.size)
 
 
-def _multiplied_out(
-    split: Split, bounds: Array, terms: RatioTerms, start: int
-) -> list[cp.Constraint]:
+def _multiplied_out(split: Split, bounds: Array, terms: RatioTerms, start: int) -> list[Row]:
     """Write the bounds on a split's ratios without a division."""
     clock.check_limits()
     rows = []
@@ -162,37 +163,46 @@ def _multiplied_out(
         capped = np.isfinite(upper) & ~((upper >= 0) & (numerators[1] <= 0))
         affine = ratio.numerator.is_affine() and ratio.denominator.is_affine()
         fixed = (lower == upper) & affine
-        own = [slack == 0 for slack in _slacks(ratio, fixed, lower, signs)]
         for side, asked, level, factors in [
+            ("equation", fixed, lower, signs),
             ("floor", floored & ~fixed, lower, signs),
             ("cap", capped & ~fixed, upper, -signs),
         ]:
-            for slack in _slacks(ratio, asked, level, factors):
+            for group, factor, slack in _slacks(ratio, asked, level, factors):
                 if not slack.is_concave():
                     raise _wrong_curvature(ratio, side)
-                own.append(slack >= 0)
-        rows += own or convex_domains(ratio.stated)
+                constraint = slack == 0 if side == "equation" else slack >= 0
+                rows.append(Row(constraint, entries[group] - start, factor, level[group]))
     return rows
+
+
+def _with_domains(split: Split, rows: list[Row]) -> list[cp.Constraint]:
+    """Return the rows' constraints. A ratio that is in none of them must still be defined."""
+    constraints, in_rows = [row.constraint for row in rows], np.zeros(split.size, bool)
+    for row in rows:
+        in_rows[row.entries] = True
+    for ratio, entries in _entries(split, 0):
+        constraints += [] if in_rows[entries].any() else convex_domains(ratio.stated)
+    return constraints
 
 
 def _slacks(
     ratio: StatedRatio, asked: Mask, level: Array, factors: Array
-) -> Iterator[cp.Expression]:
-    """Yield ``factors * (numerator - level * denominator)`` for the entries that are asked for.
+) -> Iterator[tuple[Indices, float, cp.Expression]]:
+    """Yield groups of the entries asked for, with ``factor * (numerator - level * denominator)``.
 
-    They come in groups of equal signs, since cvxpy knows a vector's sign only if it has just one.
+    A group has equal signs, since cvxpy knows a vector's sign only if it has just one.
     """
     signs = np.sign(level)
-    for factor, sign in sorted(
-        set(zip(factors[asked].tolist(), signs[asked].tolist(), strict=True))
-    ):
+    pairs = set(zip(factors[asked].tolist(), signs[asked].tolist(), strict=True))
+    for factor, sign in sorted(pairs):
         group = np.flatnonzero(asked & (factors == factor) & (signs == sign))
         top, bottom, weights = ratio.numerator, ratio.denominator, factor * level[group]
         if len(group) == ratio.stated.size:
             weights = weights.reshape(ratio.stated.shape)
         else:
             top, bottom = (flat(shaped_like(ratio.stated, side))[group] for side in (top, bottom))
-        yield (top if factor > 0 else -top) - cp.multiply(weights, bottom)
+        yield group, factor, (top if factor > 0 else -top) - cp.multiply(weights, bottom)
 
 
 def _wrong_curvature(ratio: StatedRatio, side: str) -> Unsupported:

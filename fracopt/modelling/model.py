@@ -11,9 +11,12 @@ from fracopt.core.mixture import Mixture
 from fracopt.core.problem import Sense
 from fracopt.core.result import Result
 from fracopt.modelling.evaluation import Evaluator
-from fracopt.modelling.reading import read
+from fracopt.modelling.reading import Reading, read
 from fracopt.sets.compilation import check_parameters
-from fracopt.solvers.conic.problem import RatioProgram
+from fracopt.sets.program import Duals
+from fracopt.sets.reuse import remembered
+from fracopt.solvers.conic.problem import Point, RatioProgram
+from fracopt.solvers.search import Candidate
 from fracopt.solvers.stops import UNMET
 
 
@@ -25,8 +28,6 @@ class CvxpyModel:
     constraints: ClassVar[tuple[Constraint, ...]] = ()  # those of `maximize`, of which it has none
 
     def __init__(self, problem: cp.Problem) -> None:
-        if not isinstance(problem, cp.Problem):
-            raise TypeError(f"problem must be a cvxpy.Problem, not {type(problem).__name__}.")
         check_parameters(problem)
         self.problem, self.variables = problem, problem.variables()
         if not self.variables:
@@ -39,12 +40,28 @@ class CvxpyModel:
         self.integer = bool(problem.is_mixed_integer())
         size, first = sum(variable.size for variable in self.variables), self.variables[0].shape
         self.shape: Shape = first if len(self.variables) == 1 and first else (size,)
-        self.evaluate = Evaluator(problem)
+        # What is remembered must not refer to the problem, or that could never be freed.
+        self.evaluate = remembered(
+            "evaluator", lambda: Evaluator(cp.Problem(problem.objective, problem.constraints))
+        )
+        self.duals: Duals = {}
+        self._reading: Reading | None = None
 
     def ratio_program(self) -> RatioProgram:
         """Compile the problem, or raise `Unsupported` if it is not made of suitable ratios."""
         objective, constraints = self.problem.objective.expr, self.problem.constraints
-        return read(self.variables, objective, self.sign, constraints)
+        self._reading = read(self.variables, objective, self.sign, constraints)
+        return self._reading.program
+
+    def find_duals(self, best: Candidate) -> None:
+        """Find the duals at a point that is optimal or stationary."""
+        if self.integer or not best.attained or not self.problem.constraints:
+            return
+        if best.duals is not None:
+            self.duals = best.duals()
+        elif self._reading is not None:
+            point = best.source if isinstance(best.source, Point) else None
+            self.duals = self._reading.duals(best.x, point)
 
     def unpack(self, result: Result[Mixture]) -> None:
         """Leave the answer in the variables, or clear them if there is no feasible point."""

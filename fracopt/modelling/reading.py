@@ -1,21 +1,42 @@
 """Read a cvxpy problem as a `RatioProgram`, or say what keeps it outside that class."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from fracopt.core import clock
+from fracopt.core.arrays import Array
 from fracopt.modelling.constraints import are_positive, convex_set
 from fracopt.modelling.domains import convex_domains, lost_domains
+from fracopt.modelling.duals import MultipliedOut
 from fracopt.modelling.outer import OuterFunction
 from fracopt.modelling.spellings import standard, with_convex_ratios
 from fracopt.modelling.split import Split, StatedRatio
 from fracopt.modelling.terms import compile_terms, ratio_bounds
 from fracopt.sets.compilation import claim_ids
 from fracopt.sets.exact import exact
+from fracopt.sets.program import Duals
 from fracopt.solvers.conic.assembly import assemble, needed
-from fracopt.solvers.conic.problem import Outer, RatioProgram
+from fracopt.solvers.conic.multipliers import multipliers
+from fracopt.solvers.conic.problem import Outer, Point, RatioProgram
+
+
+class Reading(NamedTuple):
+    """A problem as a `RatioProgram`, with the way back to its constraints."""
+
+    program: RatioProgram
+    variables: Sequence[cp.Variable]
+    multiplied_out: list[MultipliedOut]
+
+    def duals(self, x: Array, point: Point | None) -> Duals:
+        """Return the constraints' duals at a stationary point, if it has multipliers."""
+        to_duals, found = self.program.program.duals, multipliers(self.program, x, point)
+        if to_duals is None or found is None:
+            return {}
+        duals = to_duals(*found)
+        return duals | {c.stated.id: c.dual(duals, self.variables, x) for c in self.multiplied_out}
 
 
 def read(
@@ -23,7 +44,7 @@ def read(
     objective: cp.Expression,
     sign: float,
     constraints: Sequence[cp.Constraint],
-) -> RatioProgram:
+) -> Reading:
     """Read the problem that maximizes ``sign * objective``. Its x is the variables' entries.
 
     Raises
@@ -56,7 +77,7 @@ def read(
             function.forgo_levels()
         return function.increasing()
 
-    return assemble(terms, function.directions, outer)
+    return Reading(assemble(terms, function.directions, outer), variables, region.multiplied_out)
 
 
 def _split(

@@ -3,6 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
@@ -19,7 +20,8 @@ from fracopt.core.errors import Unsupported
 from fracopt.sets.atoms import Node, rewritten
 from fracopt.sets.cones import Cone, Cones, Exponential, Power, RotatedSecondOrder, Semidefinite
 from fracopt.sets.exact import exact
-from fracopt.sets.program import Program
+from fracopt.sets.program import Duals, Program
+from fracopt.sets.reuse import reusable
 
 
 class _Reader(CLARABEL):  # type: ignore[misc]
@@ -31,6 +33,9 @@ class _Reader(CLARABEL):  # type: ignore[misc]
     def name(self) -> str:
         # cvxpy refuses the name CLARABEL, but looks this one up in capitals for a perspective.
         return "Clarabel"
+
+
+_READER = _Reader()  # cvxpy keeps a compilation only for the same solver object
 
 
 def claim_ids(items: Sequence[Node]) -> None:
@@ -80,7 +85,8 @@ def compile_set(
     claim_ids([*outputs, *constraints])
     check_parameters(*outputs, *constraints)
     prepared = _prepared([*outputs, *constraints])
-    data = _cone_data(_marked_problem(prepared[: len(outputs)], prepared[len(outputs) :]))
+    problem = _marked_problem(prepared[: len(outputs)], prepared[len(outputs) :])
+    data, inverted = _cone_data(problem)
     matrix, sides, dims = sparse.csr_array(data["A"]), np.array(data["b"], float), data["dims"]
     marked = np.flatnonzero(data["c"])
     marked = marked[np.argsort(data["c"][marked])]
@@ -97,8 +103,20 @@ def compile_set(
         raise ValueError("The model's data hold a NaN, or an infinity that no point can meet.")
     integer, binary = (np.isin(columns, idx) for idx in _integers(data[cp.settings.PARAM_PROB].x))
     lower, upper = np.where(binary, 0.0, -np.inf), np.where(binary, 1.0, np.inf)
-    linear = linear[~_as_bounds(matrix[linear], sides[linear], linear < dims.zero, lower, upper)]
+    single = _as_bounds(matrix[linear], sides[linear], linear < dims.zero, lower, upper)
+    singles, linear = linear[single], linear[~single]
     integer |= binary
+
+    def duals(y: Array, reduced: Array) -> Duals:
+        every = np.zeros(len(sides))
+        every[linear], every[curved] = y[: len(linear)], y[len(linear) :] @ rotation
+        every[singles] = _of_bounds(matrix[singles], sides[singles], singles < dims.zero, reduced)
+        found, pairs = (
+            inverted(every),
+            zip(problem.constraints[::-1], constraints[::-1], strict=False),
+        )
+        return {stated.id: found[own.id] for own, stated in pairs if own.id in found}
+
     program = Program(
         sparse.vstack([matrix[linear], rotation @ matrix[curved]], format="csr"),
         np.append(sides[linear], rotation @ sides[curved]),
@@ -108,6 +126,7 @@ def compile_set(
         cones,
         integer if integer.any() else None,
         _column_names(maps, name),
+        duals=duals,
     )
     return program, maps
 
@@ -136,23 +155,32 @@ def _marked_problem(outputs: list[cp.Expression], constraints: list[cp.Constrain
             marker = cp.Variable(sum(output.size for output in alike))
             ties.append(relation(marker, cp.hstack(alike)))
             costs.append((1 + np.flatnonzero(sides == side)) @ marker)
-    return cp.Problem(cp.Minimize(sum(costs[1:], costs[0])), [*ties, *constraints])
+    return reusable(sum(costs[1:], costs[0]), [*ties, *constraints])
 
 
-def _cone_data(problem: cp.Problem) -> dict[str, Any]:
-    """Run cvxpy's compiler, which cannot be stopped once it has begun."""
+def _cone_data(problem: cp.Problem) -> tuple[dict[str, Any], Callable[[Array], Duals]]:
+    """Run cvxpy's compiler, which cannot be stopped once it has begun.
+
+    Also returns the function that turns the rows' multipliers into the constraints' duals.
+    """
     clock.check_limits()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they advise on a problem that the user did not write
         try:
-            data: dict[str, Any] = problem.get_problem_data(
-                _Reader(), ignore_dpp=True, solver_opts={}
-            )[0]
+            data, chain, inverse = problem.get_problem_data(
+                _READER, ignore_dpp=not problem.is_dpp(), solver_opts={}
+            )
         except (cp.SolverError, NotImplementedError, AttributeError) as error:
             # The last two are how it fails on some atoms inside a perspective or a maximum.
             raise Unsupported(f"cvxpy cannot compile the model to cones: {error!r}.") from error
     clock.check_limits()
-    return data
+
+    def inverted(multipliers: Array) -> Duals:
+        unused = {"x": 0 * data["c"], "obj_val": 0, "solve_time": 0, "iterations": 0}
+        solution = SimpleNamespace(status="Solved", z=multipliers, **unused)
+        return dict(chain.invert(solution, inverse).dual_vars)
+
+    return data, inverted
 
 
 def _integers(x: cp.Variable) -> list[list[int]]:
@@ -184,6 +212,18 @@ def _as_bounds(matrix: Matrix, sides: Array, equal: Mask, lower: Array, upper: A
     touching = np.isclose(lower, upper, rtol=1e-15, atol=0) & (lower > upper)  # by the division
     upper[touching] = lower[touching]
     return np.asarray(single)
+
+
+def _of_bounds(matrix: Matrix, sides: Array, equal: Mask, reduced: Array) -> Array:
+    """Give each variable's reduced cost to the tightest of its one-entry rows on that side."""
+    row, column, values = entries(matrix)
+    shares, direction = reduced[column] / values, np.sign(reduced[column])
+    limits = np.where(equal[row] | (shares > 0), direction * sides[row] / values, np.inf)
+    order = np.lexsort([-row, limits, column])  # the last of equal rows is the user's, if any is
+    tightest = order[np.unique(column[order], return_index=True)[1]]
+    multipliers = np.zeros(len(sides))
+    multipliers[row[tightest]] = np.where(limits < np.inf, shares, 0.0)[tightest]
+    return multipliers
 
 
 def _column_names(maps: Affine, name: Callable[[int], str]) -> Callable[[int], str]:

@@ -65,6 +65,7 @@ class Engine(ABC):
         self._known: Judged | None = None  # the last point returned
         self._worst = 0  # the variable that was charged most in the last bound
         self._lock = threading.RLock()
+        self.multipliers: Array | None = None  # of the rows, in the last answer of `maximize`
 
     @abstractmethod
     def _attempts(self, costs: Array) -> Iterator[Attempt]:
@@ -73,7 +74,7 @@ class Engine(ABC):
     def maximize(self, costs: Array, *, prove: bool = True) -> OracleAnswer:
         """Return a point that meets every row, and a bound from multipliers and proven ranges."""
         with self._lock:
-            best, bound, seen = None, math.inf, []
+            best, bound, seen, self.multipliers = None, math.inf, [], None
             for attempt in self._attempts(costs):
                 seen.append(attempt)
                 if attempt.status == "out of time":
@@ -89,7 +90,8 @@ class Engine(ABC):
                     point if best is None else min(best, point, key=lambda p: self._rank(p, costs))
                 )
                 own, floor = self._bound(costs, attempt, point) if prove else (math.inf, math.inf)
-                bound = min(bound, own)
+                if own <= bound:
+                    bound, self.multipliers = own, attempt.y
                 if best.miss <= self.clean and bound - costs @ best.x <= floor:
                     self._keep(attempt)
                     return self._answer(costs, best, bound)

@@ -5,6 +5,7 @@ misreads ``x ** 0`` and ``x ** 2.0``. A bound on the set that it compiles would 
 the user's.
 """
 
+import math
 import warnings
 from fractions import Fraction
 
@@ -30,6 +31,7 @@ from fracopt.sets.atoms import (
     shown,
     unrounded,
 )
+from fracopt.sets.reuse import fingerprint, remembered
 
 #: cvxpy writes a power by second-order cones if its weights have at most this denominator.
 MAX_DENOMINATOR = 1024
@@ -151,8 +153,12 @@ def _quadratic_form(node: QuadForm, assumptions: list[str] | None) -> cp.Express
         return node
     matrix = (matrix + matrix.T) / np.float64(2)
     diagonal = matrix.diagonal()
-    size = float(diagonal[np.abs(diagonal).argmax()]) or 1.0  # negative for a concave form
-    factor, negative = _factorized(matrix / size)
+    largest = float(diagonal[np.abs(diagonal).argmax()]) or 1.0  # negative for a concave form
+    # A power of 16 seldom changes with a parameter, so the compilation can be reused.
+    size = math.copysign(16.0 ** round(math.log(abs(largest), 16)), largest)
+    factor, negative = remembered(
+        ("factor", fingerprint(matrix)), lambda: _factorized(matrix / size)
+    )
     if negative > FACTOR_ROUNDING * len(diagonal):
         if not node.is_dcp():
             return node

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,9 @@ MAX_ROUNDING = 1e-12
 MAGNIFIED = 1e3
 #: Each round of `Program.restrained` reaches one level deeper into nested functions.
 MAX_NESTING = 12
+
+#: The dual values of cvxpy constraints, by their ids.
+Duals: TypeAlias = dict[int, Array]
 
 
 class Gap(NamedTuple):
@@ -54,6 +57,8 @@ class Program:
     name_column: Callable[[int], str] = "variable {}".format
     name_row: Callable[[int], str] | None = None
     known: Array | None = None  # ranges that hold every point of interest, though no row says so
+    # If cvxpy compiled it: turns its multipliers and reduced costs into the constraints' duals.
+    duals: Callable[[Array, Array], Duals] | None = None
 
     def __post_init__(self) -> None:
         if math.prod(self.matrix.shape) <= SMALL_MATRIX:

@@ -269,7 +269,8 @@ class Search:
         for anchor in earlier:
             yield anchor
             for share in REPAIR_SHARES if failed.mixture is None else ():
-                yield failed._replace(x=failed.x + share * (anchor.x - failed.x), source=None)
+                x = failed.x + share * (anchor.x - failed.x)
+                yield Candidate(x, failed.value, attained=failed.attained)
 
     def _result(self, reason: StopReason) -> Result[Mixture]:
         state, problem, best = self._state, self._state.problem, self.best

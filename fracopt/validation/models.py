@@ -9,11 +9,13 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
+from fracopt import methods
 from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import EmptySetError
+from fracopt.core.options import Options
 from fracopt.core.result import Status
 from fracopt.modelling.evaluation import TOLERANCE, Evaluator
-from fracopt.optimize import solve
+from fracopt.modelling.model import CvxpyModel
 from fracopt.validation.findings import Check, judged
 from fracopt.validation.optimum import Bracket
 
@@ -34,8 +36,7 @@ def model_bracket(
 ) -> Bracket:
     """Bracket the maximum of `sign` times the objective."""
     try:
-        with _values_kept(problem):
-            proof = solve(problem, certify=True, tol=tol, time_limit=time_limit)
+        proof = methods.solve(CvxpyModel(problem), Options(True, tol=tol, time_limit=time_limit))
     except EmptySetError as error:
         return Bracket(high=-math.inf, obstacle=str(error))
     except ValueError as error:
@@ -78,8 +79,8 @@ def _cvxpy_point(problem: cp.Problem) -> Array | None:
 
 @contextmanager
 def _values_kept(problem: cp.Problem) -> Iterator[None]:
-    """Afterwards, give the variables back the values that they had."""
-    variables = problem.variables()
+    """Afterwards, give the variables and the duals back the values that they had."""
+    variables = problem.variables() + [d for c in problem.constraints for d in c.dual_variables]
     before = [variable.value for variable in variables]
     try:
         with np.errstate(all="ignore"):

@@ -65,6 +65,7 @@ class Point(NamedTuple):
     n: Array
     d: Array
     z: Array | None  # where in the program it was found
+    y: Array | None = None  # for one ratio r: the original rows' multipliers for ``s - r t``
 
 
 @dataclass(frozen=True, eq=False)
