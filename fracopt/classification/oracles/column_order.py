@@ -13,8 +13,8 @@ from fracopt.metrics.labels import brief
 
 #: Doing worse than guessing by this many standard errors is no accident.
 WORSE_THAN_CHANCE = 5.0
-#: The check reads about this many evenly spaced rows, and that many of the commonest classes.
-ROWS, CLASSES = 2**15, 64
+#: The check reads evenly spaced rows of this many of the commonest classes: about that many cells.
+CLASSES, CELLS = 64, 2**18
 #: A column whose variance is below this share of its mean square is constant but for rounding.
 CONSTANT = 1e-12
 
@@ -22,7 +22,7 @@ CONSTANT = 1e-12
 def check_column_order(sample: Sample) -> None:
     """Raise if the model does far worse than guessing, and would not in another column order."""
     common = np.sort(np.argsort(-sample.supports, kind="stable")[:CLASSES])
-    step, n = max(len(sample.proba) // ROWS, 1), len(common)
+    step, n = max(len(sample.proba) * len(common) // CELLS, 1), len(common)
     moments = sample.fold(partial(_moments, common, step))
     masses, (squares, rows, weight_squares) = moments[:n], moments[n:]
     if np.count_nonzero(rows) < 2:

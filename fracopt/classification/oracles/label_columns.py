@@ -14,7 +14,7 @@ import numpy as np
 from fracopt.classification.data.blocks import map_columns
 from fracopt.classification.data.label_table import LabelTable, checked_chances
 from fracopt.classification.data.probabilities import Floats
-from fracopt.classification.oracles.platt import Calibration
+from fracopt.classification.oracles.platt import Calibration, binned
 from fracopt.core.arrays import Array, Mask, Matrix
 
 #: A label's work arrays are made for about this many rows at a time.
@@ -34,10 +34,11 @@ class Column(NamedTuple):
     def take(self, rows: Any) -> Column:
         return Column(self.label, self.values[rows], self.weights[rows], self.hits[rows])
 
-    def total(self, function: Callable[[Column], Any]) -> Any:
-        """Add up a function over pieces of the rows."""
+    def histogram(self, size: float) -> Array:
+        """Return the sums that a calibration needs, if all rows are worth this many."""
         starts = range(0, len(self.values) or 1, PIECE_ROWS)
-        return sum(function(self.take(slice(start, start + PIECE_ROWS))) for start in starts)
+        pieces = (self.take(slice(start, start + PIECE_ROWS)) for start in starts)
+        return np.asarray(sum(binned(own.values, own.weights * size, own.hits) for own in pieces))
 
     def targets(self, calibration: Calibration, trust: float) -> Floats:
         """Return the hits, blended with this share of the calibrated probabilities."""
@@ -85,11 +86,18 @@ class LabelColumns:
 
     def each(self, function: Callable[[Column], T]) -> list[T]:
         """Apply a function to each label."""
-        spans = (slice(*ends) for ends in pairwise(self.starts.tolist()))
         return [
             function(Column(label, self.values[s], self.weights[self.rows[s]], self.hits[s]))
-            for label, s in enumerate(spans)
+            for label, s in enumerate(self._spans())
         ]
+
+    def added_support(self, targets: Floats) -> Array:
+        """Return by how much each label's targets sum to more than its hits."""
+        spans = self._spans()
+        return np.array([self.weights[self.rows[s]] @ (targets[s] - self.hits[s]) for s in spans])
+
+    def _spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(self.starts.tolist())]
 
     def with_targets(self, calibration: Calibration, trust: float) -> tuple[LabelColumns, Floats]:
         """Return the entries, and the target of each."""

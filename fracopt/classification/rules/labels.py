@@ -117,7 +117,10 @@ def _drawn_pairs(
     parts: Sequence[LabelDecision], weights: Array, seed: int, first_row: int, rows: Any
 ) -> Any:
     """Return the row, within the block, and the label of each prediction of a mixture."""
-    table, drawn = label_table(rows, first_row), draws(weights, seed, first_row, rows.shape[0])
+    table = label_table(rows, first_row)
+    if len(parts) == 1:
+        return parts[0]._pairs(table)
+    drawn = draws(weights, seed, first_row, table.shape[0])
     each = (part._pairs(table) for part in parts)
     return np.hstack([own[:, drawn[own[0]] == k] for k, own in enumerate(each)])
 

@@ -16,7 +16,7 @@ from fracopt.classification.data.label_table import indicator_table, label_matri
 from fracopt.classification.oracles.inputs import weigh
 from fracopt.classification.oracles.label_columns import Column, LabelColumns, StoredColumns
 from fracopt.classification.oracles.labels import EachLabel, TopLabels
-from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration, binned, calibrate
+from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration, calibrate
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
 from fracopt.classification.tuning.candidates import Candidates
@@ -135,23 +135,26 @@ def tune_multilabel(
     else:
         source = StoredColumns(matrix, actual.tocsc(), weights)
     trust = TRUST if truth.supports.sum() * size >= LEAST_POSITIVES else 0.0
-    calibration, blend = _calibrated(source, truth, size, trust)
+    calibration = Calibration(1.0, np.zeros(n))
+    if trust:
+        calibration = calibrate(source.each(partial(Column.histogram, size=size)))
+    columns, targets = source.with_targets(calibration, trust)
+    blend = replace(truth, supports=(truth.supports + columns.added_support(targets)) * ~untuned)
 
     kept = names_in_order(proba, column_order("proba", proba, matched))
     shared: dict[str, Any] = {"classes": names, "truth": truth, "space": problem.metric.space}
     shared |= {"size": size, "names": kept, "untuned": untuned}
     oracle: Any
     if top_k is None:
-        columns, targets = source.with_targets(calibration, trust)
         oracle = EachLabel(**shared, heuristic=False, columns=columns, targets=columns.hits)
         smooth: Any = replace(oracle, truth=blend, targets=targets)
     else:
+        del source, columns, targets
         shared |= {"table": matrix, "actual": actual, "weights": weights, "top_k": int(top_k)}
         logits = (calibration.biases / calibration.slope).clip(-MAX_LOGIT, MAX_LOGIT)
         odds = read_only(np.exp(logits * ~untuned))
         oracle = TopLabels(**shared, heuristic=True, odds=odds, calibration=calibration, trust=0.0)
         smooth = replace(oracle, truth=blend, trust=trust)
-    del source
     free = MetricProblem.of(replace(goal, constraints=()), blend)
     search = partial(_or_quick_rules, partial(_search_blend, smooth, free) if trust else _search)
     plain = replace(oracle, untuned=np.zeros(n, bool), **{"odds": np.ones(n)} if top_k else {})
@@ -172,24 +175,6 @@ def _label_names(Y: Any, proba: Any, classes: ArrayLike | None) -> tuple[list[An
     named = class_array("classes", classes).tolist()
     renames = column_names(Y) is not None and set(places_of(named, own)) == {None}
     return named, own if renames else named
-
-
-def _calibrated(
-    source: LabelColumns | StoredColumns, truth: Truth, size: float, trust: float
-) -> tuple[Calibration, Truth]:
-    """Return a calibration of all labels, and the truth whose supports are the targets' sums."""
-    if not trust:
-        return Calibration(1.0, np.zeros(len(truth.labels))), truth
-
-    def histogram(own: Column) -> Array:
-        return binned(own.values, own.weights * size, own.hits)
-
-    def added(own: Column) -> float:
-        return float(own.weights @ (calibration.chances(own.label, own.values) - own.hits))
-
-    calibration = calibrate(source.each(lambda column: column.total(histogram)))
-    supports = truth.supports + trust * np.array(source.each(lambda column: column.total(added)))
-    return calibration, replace(truth, supports=np.where(truth.supports > 0, supports, 0.0))
 
 
 def _or_quick_rules(
