@@ -29,6 +29,8 @@ ROUNDING = 1e-9
 TOLERANCE = 1e-6
 #: An objective is unbounded if its best value keeps growing as points get this remote.
 REACHES = 1e4, 1e8, 1e12
+#: An exponential passes this value, and then overflows, before the first reach.
+OVERFLOWING = 1e250
 
 
 class Verdict(NamedTuple):
@@ -148,6 +150,8 @@ def _growth(grid: Grid) -> float:
     for reach in REACHES:
         gain, where = grid.best(reach, where)
         best.append(gain)
+    if best[2] > OVERFLOWING:
+        return np.inf
     if not best[2] - best[1] > TOLERANCE * max(abs(best[1]), grid.usual):
         return 0.0
     return (best[2] - best[1]) / max(best[1] - best[0], 1e-300)

@@ -102,7 +102,8 @@ class Evaluator:
 
     def _missed(self, x: Array, values: Values) -> str:
         # Most rows pass on their values alone, which spares the intervals.
-        doubtful = [each for each in self._requirements if not _met(each, values, values)]
+        inexact = [each for each in self._requirements if not _met_exactly(each, values)]
+        doubtful = [each for each in inexact if not _met(each, values, values)]
         if doubtful:
             lows, highs = self._intervals(x, values)
             for each in doubtful:
@@ -135,6 +136,11 @@ class Evaluator:
 
 def _divides(atom: cp.Expression) -> bool:
     return isinstance(atom, DivExpression) or (exponent(atom) or 0) < 0
+
+
+def _met_exactly(requirement: _Requirement, values: Values) -> bool:
+    arguments = [as_array(values[place]) for place in requirement.places]
+    return holds(requirement.constraint, arguments, arguments)
 
 
 def _met(requirement: _Requirement, lows: Values, highs: Values) -> bool:
