@@ -10,6 +10,7 @@ nav:
   - problems.md
   - Optimization:
       - models.md
+      - conventions.md
       - solvers.md
       - integers.md
       - certificates.md
