@@ -74,6 +74,15 @@ class BoundMetric(ABC):
         return float(self.values(point))
 
     @property
+    def kinked(self) -> bool:
+        """Whether the metric takes a minimum, a maximum or an absolute value."""
+        return False
+
+    def smoothed(self, points: Array) -> Self:
+        """Return a metric without the kinks at which a solver would stall near these points."""
+        return self
+
+    @property
     def vanishing(self) -> Mask:
         """Which denominators of a sum or a minimum of ratios some classifier brings to zero."""
         low, high = self.denominator_ranges
@@ -137,6 +146,10 @@ class BoundRatios(BoundMetric):
             return super().score(point)
         # Only a search must be kept from a penalty's 0 / 0. A score follows scikit-learn.
         return float(self.combined(quotient(self.affines[0](point), self._last_part(point))))
+
+    @property
+    def kinked(self) -> bool:
+        return self.addends is not None
 
     def combined(self, ratios: Array) -> Array:
         """Return the metric, given the values of its ratios."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from fracopt.metrics.bound import BoundMetric, undefined_ratios
 INSIDE = 1e-9
 #: An argument of a root or a logarithm that is negative by less than this is 0 but for rounding.
 ROUNDING = 1e-12
+#: A smoothed kink is about this share of its arguments' size wide.
+KINK_WIDTH = 0.01
 
 
 class Step(NamedTuple):
@@ -28,11 +30,15 @@ class Step(NamedTuple):
     operation: str
     inputs: tuple[int, ...]
     detail: Any = None
+    width: float = 0.0  # of a kink, if it is smoothed
 
 
 def _times(a: Array, b: Array) -> Array:
     """Multiply, with 0 for 0 times infinity, as in the entropy's p log p."""
-    return np.where((a == 0) & np.isinf(b) | (b == 0) & np.isinf(a), 0.0, a * b)
+    product = a * b
+    if not np.isnan(product).any():
+        return product
+    return np.where((a == 0) & np.isinf(b) | (b == 0) & np.isinf(a), 0.0, product)
 
 
 def _unsigned(a: Array) -> Array:
@@ -45,6 +51,16 @@ def _others(a: Array) -> Array:
     before = np.cumprod(np.hstack([ones, a[:, :-1]]), axis=1)
     after = np.cumprod(np.hstack([ones, a[:, :0:-1]]), axis=1)[:, ::-1]
     return np.asarray(before * after)
+
+
+def _soft_min(a: Array, width: float) -> Array:
+    """Return a smooth function of each row that lies between its least entry and its mean."""
+    total = np.logaddexp.reduce(-a / width, axis=1, keepdims=True)
+    return np.asarray(-width * (total - np.log(a.shape[1])))
+
+
+def _soft_minimum(a: Array, b: Array, width: float) -> Array:
+    return np.asarray(-width * (np.logaddexp(-a / width, -b / width) - np.log(2)))
 
 
 #: Each operation, then its slope in each argument as a function of its result and its arguments.
@@ -73,6 +89,16 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], ...]] = {
         lambda y, a: (a == y) / (a == y).sum(axis=1, keepdims=True),
     ),
 }
+#: The same for the smoothed form of each operation that has a kink. The last argument is its width.
+SMOOTHED: dict[str, tuple[Callable[..., Any], ...]] = {
+    "abs": (lambda a, w: -_soft_minimum(a, -a, w), lambda y, a, w: np.tanh(a / w)),
+    "minimum": (
+        _soft_minimum,
+        lambda y, a, b, w: np.exp((y - a) / w) / 2,
+        lambda y, a, b, w: np.exp((y - b) / w) / 2,
+    ),
+    "min": (_soft_min, lambda y, a, w: np.exp((y - a) / w) / a.shape[1]),
+}
 #: For each minimum, an operation that depends on all of its arguments.
 _TOTALS = {"min": "sum", "minimum": "add"}
 
@@ -96,6 +122,26 @@ class BoundFormula(BoundMetric):
             cause = causes.get(step, "infinities that cancel")
             raise ValueError(f"The metric has no value for these predictions: it meets {cause}.")
         return values[-1].item()
+
+    @property
+    def kinked(self) -> bool:
+        return any(step.operation in SMOOTHED for step in self.steps)
+
+    def smoothed(self, points: Array) -> Self:
+        if not self.kinked:
+            return self
+        values = Recorded(self, *self.affines)._forward(self._last_part(points))
+        steps = list(self.steps)
+        for place, step in enumerate(steps):
+            if step.operation in SMOOTHED:
+                sizes = np.abs(np.hstack([values[i] for i in step.inputs]))
+                size = (
+                    np.median(sizes[kept])
+                    if (kept := (sizes > 0) & (sizes < np.inf)).any()
+                    else 1.0
+                )
+                steps[place] = step._replace(width=KINK_WIDTH * float(size))
+        return replace(self, steps=tuple(steps))
 
     def _function(self, *affines: Affine) -> Composite:
         return Recorded(self, *affines)
@@ -129,26 +175,29 @@ class Recorded(Composite):
             slopes = np.where(smooth, slopes, self._backward(inside)[0])
         return np.where(np.isnan(slopes), 0.0, slopes).reshape(outcomes.shape)
 
+    @np.errstate(all="ignore")
     def _forward(self, outcomes: Array, plain: bool = False) -> list[Array]:
         values: list[Array] = []
-        for place, (operation, inputs, detail) in enumerate(self._steps):
+        for place, (operation, inputs, detail, width) in enumerate(self._steps):
             given = [values[i] for i in inputs]
-            with np.errstate(all="ignore"):
-                if operation in ("terms", "take"):
-                    value = (given or [outcomes])[0][:, detail]
-                elif operation == "constant":
-                    value = np.broadcast_to(detail, (len(outcomes), len(detail)))
-                elif operation == "join":
-                    value = np.hstack(given)
-                elif operation == "apply":
-                    value = detail.outer(*given)[:, None]
-                else:
-                    value = OPERATIONS[operation][0](*given)
+            if operation in ("terms", "take"):
+                value = (given or [outcomes])[0][:, detail]
+            elif operation == "constant":
+                value = detail[None].repeat(len(outcomes), axis=0)
+            elif operation == "join":
+                value = np.hstack(given)
+            elif operation == "apply":
+                value = detail.outer(*given)[:, None]
+            elif width and not plain:
+                value = SMOOTHED[operation][0](*given, width)
+            else:
+                value = OPERATIONS[operation][0](*given)
             if operation == "divide" and not given[1].all():
                 value = np.where(given[1] == 0, 0.0 if plain else self._undefined[place], value)
             values.append(value)
         return values
 
+    @np.errstate(all="ignore")
     def _backward(self, outcomes: Array, plain: bool = False) -> tuple[Array, list[Array]]:
         """Return the slopes in the outcomes, and in every step.
 
@@ -157,26 +206,30 @@ class Recorded(Composite):
         values, gradient = self._forward(outcomes, plain), np.zeros(outcomes.shape)
         slopes = [np.zeros(value.shape) for value in values]
         slopes[-1] += 1.0
-        for (operation, inputs, detail), value, slope in reversed(
+        for (operation, inputs, detail, width), value, slope in reversed(
             list(zip(self._steps, values, slopes, strict=True))
         ):
-            given, start = [values[i] for i in inputs], 0
+            given = [values[i] for i in inputs]
             if operation in ("terms", "take"):
                 np.add.at((slopes[inputs[0]] if inputs else gradient).T, detail, slope.T)
                 continue
+            start = 0
             for k, i in enumerate(inputs):
-                with np.errstate(all="ignore"):
-                    if operation == "join":
-                        share = slope[:, start : (start := start + given[k].shape[1])]
-                    elif operation == "apply":
-                        share = _times(slope, detail.outer_gradient(*given))
-                    else:
-                        name = _TOTALS.get(operation, operation) if plain else operation
-                        own = OPERATIONS[name][k + 1](value, *given)
-                        share = _times(slope, own) if operation != "divide" else slope * own
-                        share = np.where(slope == 0, 0.0, share)
-                    wide = share.shape[1] > slopes[i].shape[1]
-                    slopes[i] += share.sum(axis=1, keepdims=True) if wide else share
+                if operation == "join":
+                    share = slope[:, start : (start := start + given[k].shape[1])]
+                elif self._steps[i].operation == "constant":
+                    continue
+                elif operation == "apply":
+                    share = _times(slope, detail.outer_gradient(*given))
+                elif width and not plain:
+                    share = _times(slope, SMOOTHED[operation][k + 1](value, *given, width))
+                else:
+                    name = _TOTALS.get(operation, operation) if plain else operation
+                    own = OPERATIONS[name][k + 1](value, *given)
+                    share = _times(slope, own) if operation != "divide" else slope * own
+                    share = share if slope.all() else np.where(slope == 0, 0.0, share)
+                wide = share.shape[1] > slopes[i].shape[1]
+                slopes[i] += share.sum(axis=1, keepdims=True) if wide else share
         return gradient, slopes
 
     @cached_property
@@ -188,7 +241,7 @@ class Recorded(Composite):
         """What each quotient counts as where its divisor is 0: never better than it can be."""
         metric, found, ratios, worth = self._metric, {}, {}, defaultdict[str, float](float)
         values, slopes = self._forward(self._typical, True), self._backward(self._typical, True)[1]
-        for place, (operation, inputs, _) in enumerate(self._steps):
+        for place, (operation, inputs, *_) in enumerate(self._steps):
             if operation != "divide":
                 continue
             sides, typical = [self._steps[i] for i in inputs], values[place][0]
@@ -211,7 +264,7 @@ class Recorded(Composite):
 
 def _curvature(step: Step, found: list[Curvature], steps: tuple[Step, ...]) -> Curvature:
     """Apply the composition rules of convex analysis to one step."""
-    operation, inputs, _ = step
+    operation, inputs, *_ = step
     kinds = {found[i] for i in inputs} - {"linear"}
     if len(kinds) > 1:
         return "unknown"

@@ -63,24 +63,13 @@ class Candidates:
 
     def favour_rare(self, powers: Array) -> Array:
         """Try ``argmax p / support ** power``: 0 is plain argmax, and 1 the balanced rule."""
-        return self.count(self.oracle.weighting(self.rarity(powers)))
-
-    def rarity(self, powers: Array) -> Array:
-        """Return ``support ** -power`` for each power; half a row keeps it finite."""
-        return np.asarray((self.oracle.truth.supports + 0.5 / self.oracle.size) ** -powers[:, None])
-
-
-def reweighted(rule: Array, factors: Array) -> Array:
-    """Return one rule per row of `factors`, in which each class counts that much more."""
-    if len(rule) == 2:  # one gain per class, beside its offset
-        return np.asarray(rule * factors[:, None, :])
-    rules = np.repeat(rule[None], len(factors), axis=0)
-    rules[:, :-1] *= factors[:, :, None]
-    return rules
+        supports = self.oracle.truth.supports + 0.5 / self.oracle.size  # half a row keeps it finite
+        return self.count(self.oracle.weighting(supports ** -powers[:, None]))
 
 
 def with_moved_gains(rule: Array, moves: Array) -> Array:
     """Return a rule for each row of `moves`, which shift the gains' logarithms. Offsets stay."""
-    rules = reweighted(rule, np.exp(moves))
-    rules[:, -1] = rule[-1]
+    rules, factors = np.repeat(rule[None], len(moves), axis=0), np.exp(moves)
+    # With two rows there is one gain per class, and otherwise a row of them.
+    rules[:, :-1] *= factors[:, None, :] if len(rule) == 2 else factors[:, :, None]
     return rules

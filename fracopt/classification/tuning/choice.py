@@ -79,12 +79,13 @@ class Tuning:
                     for r in problem.constraints
                 ]
                 needed = replace(problem, constraints=margins)
-                if choice.meets(needed) or not choice.meets(problem) or result.interrupted:
+                stopped = result.interrupted and not self._late
+                if choice.meets(needed) or not choice.meets(problem) or stopped:
                     break
                 pairs = zip(problem.constraints, margins, strict=True)
                 stricter = [max(pair, key=lambda r: r.stated.sign * r.level) for pair in pairs]
                 problem = replace(problem, constraints=stricter)
-        if late := result.interrupted and time.monotonic() >= self.deadline:
+        if late := result.interrupted and self._late:
             result = replace(
                 result, status=Status.LIMIT_REACHED, message=OUT_OF_TIME, interrupted=False
             )
@@ -102,6 +103,11 @@ class Tuning:
         logger.info("%r", rule)
         return rule
 
+    @property
+    def _late(self) -> bool:
+        """Whether time is up. Unlike Ctrl-C, that still lets each search try its first rules."""
+        return time.monotonic() >= self.deadline
+
     def _find(
         self, problem: MetricProblem, untuned: _Choice, advance: Callable[[str], None]
     ) -> tuple[_Choice, RuleOracle, Found, bool]:
@@ -118,7 +124,7 @@ class Tuning:
             best = problem.best(candidates.points)
             singles.append(_single(oracle, candidates.rules[best], candidates.points[best]))
             runs.append(result or _interrupted(singles[-1], problem))
-            if runs[-1].interrupted:
+            if runs[-1].interrupted and not self._late:
                 break
         best = problem.best(np.array([each.point for each in [*singles, untuned]]))
         choice, best = [*singles, untuned][best], min(best, len(runs) - 1)

@@ -5,6 +5,7 @@ the oracle's newest atom and a tolerance, and returns new weights.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -26,6 +27,9 @@ FLAT = 1e-9
 MAX_NEWTON_STEPS = 50
 #: Steps that lower the value by less than this share of it are level, as far as float64 can tell.
 LEVEL = 1e-14
+#: A line search along Newton's direction ends at this share of its first slope, since the next
+#: step corrects the rest.
+INEXACT = 0.01
 
 
 def finite_slopes(objective: Composite, outcomes: Array) -> tuple[Array, bool]:
@@ -38,20 +42,28 @@ def finite_slopes(objective: Composite, outcomes: Array) -> tuple[Array, bool]:
     return np.clip(slopes, -cap, cap), False
 
 
-def line_search(objective: Composite, start: Array, end: Array) -> float:
+def line_search(objective: Composite, start: Array, end: Array, flat: float = 0.0) -> float:
     """Return the share of the way from `start` to `end` at which the objective peaks.
 
     It finds a zero of the slope, which locates a peak twice as precisely as comparing values.
+    A slope of at most `flat` times the first one counts as zero.
     """
     from scipy.optimize import brentq
 
     def between(share: float) -> Array:
         return (1 - share) * start + share * end
 
-    def slope(share: float) -> float:
-        return float(finite_slopes(objective, between(share))[0] @ (end - start))
+    @cache
+    def exact_slope(share: float) -> tuple[float, bool]:
+        slopes, smooth = finite_slopes(objective, between(share))
+        return float(slopes @ (end - start)), smooth
 
-    if slope(0.0) <= 0:
+    def slope(share: float) -> float:
+        own = exact_slope(share)[0]
+        return 0.0 if smooth and abs(own) <= flat * first else own
+
+    first, smooth = exact_slope(0.0)
+    if first <= 0:
         return 0.0
     value, reach = float(objective.outer(start)), 1.0
     while reach > LEVEL:
@@ -93,7 +105,7 @@ def corrective(
         moved = weights
         if smooth:
             change = _newton(objective, outcomes, weights, slopes, best)
-            moved = _advance(objective, outcomes, weights, change)
+            moved = _advance(objective, outcomes, weights, change, INEXACT)
         if moved is weights:
             moved = pairwise(objective, outcomes, weights, best, tol)
         if moved is weights:
@@ -130,7 +142,9 @@ def _newton(
     return change
 
 
-def _advance(objective: Composite, outcomes: Array, weights: Array, change: Array) -> Array:
+def _advance(
+    objective: Composite, outcomes: Array, weights: Array, change: Array, flat: float = 0.0
+) -> Array:
     """Search along `change`, until a weight reaches 0. Return `weights` itself if stuck."""
     falling = np.flatnonzero(change < 0)
     if not falling.size:
@@ -139,6 +153,6 @@ def _advance(objective: Composite, outcomes: Array, weights: Array, change: Arra
     end = np.maximum(weights + room.min() * change, 0.0)
     end[falling[room.argmin()]] = 0.0
     end /= end.sum()
-    share = line_search(objective, weights @ outcomes, end @ outcomes)
+    share = line_search(objective, weights @ outcomes, end @ outcomes, flat)
     moved = (1 - share) * weights + share * end
     return weights if np.array_equal(moved, weights) else moved

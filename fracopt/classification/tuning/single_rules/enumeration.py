@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from fracopt.classification.oracles.thresholds import Thresholds
+from fracopt.classification.tuning.candidates import Candidates
 from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.core.arrays import Array
 
@@ -21,6 +23,27 @@ GRID_CELLS, LEAST_GRID = 2**16, 250
 #: Up to this many choices also move all at once, and in every pair. More move beside a neighbour.
 FEW_CHOICES = 6
 MAX_SWEEPS = 10
+
+
+def add_best_threshold(candidates: Candidates, problem: MetricProblem, table: Thresholds) -> None:
+    """Score every threshold, so that the best single rule for two classes is exact."""
+
+    def points(indices: Any) -> Array:
+        return np.asarray(table.points[indices] @ candidates.oracle.space.from_two_classes())
+
+    # Among equals, the threshold nearest to 1/2 departs least from the model.
+    order = np.argsort(np.abs(table.cuts - 0.5), kind="stable")
+    slow = any(metric.objective.user_defined for metric in problem.metrics)
+    while slow and len(order) > MAX_CUSTOM_RULES:  # zoom in on the best of an even selection
+        order = np.sort(order)
+        stride = -(-len(order) // MAX_CUSTOM_RULES)
+        centre = stride * problem.best(points(order[::stride]))
+        reach = min(MAX_CUSTOM_RULES // 4 * stride, len(order) // 4)
+        order = order[max(centre - reach, 0) : centre + reach + 1]
+    batches = [order[i : i + GRID_CELLS] for i in range(0, len(order), GRID_CELLS)]
+    finalists = np.array([batch[problem.best(points(batch))] for batch in batches])
+    best = finalists[problem.best(points(finalists))]
+    candidates.add(table.rule(best)[None], points([best]))
 
 
 def best_choice(

@@ -15,6 +15,7 @@ from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.smoothing import with_denominator_floor
 from fracopt.core.arrays import Array
 from fracopt.core.ratios import quotient
+from fracopt.metrics.bound import BoundMetric
 from fracopt.solvers.oracle.steps import finite_slopes
 
 #: Moves multiply a class's gain by exp(step). The step halves whenever a round fails. The widest
@@ -32,14 +33,16 @@ LEAST_OFFSET = 0.01
 BLENDS = np.linspace(0, 1, 10)[1:-1]
 #: An action's offsets, from where it never wins to where it always does: finer toward both ends.
 LEVELS = 1 / (1 + np.exp(np.linspace(7, -7, 57)))
-#: Steps for `large_weight_search`, up to nearly the range of a double.
-LARGE_STEPS = np.geomspace(WIDEST_STEP, 700.0, 16)
+#: Steps for a scan of one class's weight, up to nearly the range of a double. A model such as naive
+#: Bayes gives odds of 1e30 to some of its errors, and no small move changes those predictions.
+SCAN_STEPS = np.geomspace(0.1, 700.0, 24)
 
 
 def pattern_search(candidates: Candidates, problem: MetricProblem, target: Array) -> None:
     """Add candidates around the best ones. `target` is the point of the solver's mixture."""
     for action in candidates.oracle.actions[:MOVED_CLASSES]:
         candidates.count(_action_levels(candidates.rules[0], action))
+        candidates.advance("refining")
         for each in (replace(problem, constraints=[]), problem):
             candidates.count(_action_levels(candidates.rules[each.best(candidates.points)], action))
     if problem.constraints:
@@ -53,19 +56,33 @@ def pattern_search(candidates: Candidates, problem: MetricProblem, target: Array
     _search(candidates, problem, problem.best(candidates.points), math.inf, target)
 
 
-def large_weight_search(candidates: Candidates, problem: MetricProblem) -> None:
-    """Add the best rule that changes one class's weight by many orders of magnitude.
+def scan_weights(candidates: Candidates, problem: MetricProblem) -> None:
+    """Add the best rule that differs from argmax in one class's weight, by any factor."""
+    point = candidates.points[problem.best(candidates.points)]
+    plain = candidates.oracle.weighting(np.ones((1, candidates.oracle.space.n)))[0]
+    for indicator in _sensitive_classes(candidates, problem, point):
+        candidates.advance("refining")
+        _scan(candidates, problem, plain, indicator)
 
-    A model such as naive Bayes gives odds of 1e30 to some of its errors. No small move changes
-    those predictions, so a pattern search finds no slope.
-    """
-    classes = _sensitive_classes(
-        candidates, problem, candidates.points[problem.best(candidates.points)]
-    )
-    plain = candidates.oracle.weighting(np.ones((1, classes.shape[1])))[0]
-    rules, points = candidates.oracle.count(
-        np.concatenate([_gain_moves(plain, classes, s) for s in LARGE_STEPS])
-    )
+
+def meet_constraints_at_once(candidates: Candidates, problem: MetricProblem) -> None:
+    """In one pass for each constraint, scan the weight of the class that matters most to it."""
+    current = replace(problem, constraints=[]).best(candidates.points)
+    for constraint in problem.constraints:
+        rule, point = candidates.rules[current], candidates.points[current]
+        if constraint.shortfalls(point):
+            sensitivity = _sensitivity(candidates, constraint.metric, point)
+            indicator = np.eye(1, len(sensitivity), sensitivity.argmax())[0]
+            _scan(candidates, problem, rule, indicator)
+            current = len(candidates) - 1
+
+
+def _scan(candidates: Candidates, problem: MetricProblem, rule: Array, indicator: Array) -> None:
+    """Add the best of the rules that change one class's weight, or always predict that class."""
+    always = np.zeros_like(rule)
+    always[-1] = indicator
+    changed = _gain_moves(rule, SCAN_STEPS[:, None] * indicator, 1.0)
+    rules, points = candidates.oracle.count(np.concatenate([changed, always[None]]))
     best = [problem.best(points)]
     candidates.add(rules[best], points[best])
 
@@ -101,14 +118,19 @@ def _sensitive_classes(candidates: Candidates, problem: MetricProblem, point: Ar
     n = candidates.oracle.space.n
     if n <= MOVED_CLASSES:
         return np.eye(n)
-    sensitivity = np.zeros(n)
-    for priority, metric in [(1, problem.metric), *((2, r.metric) for r in problem.constraints)]:
-        f = with_denominator_floor(metric, candidates.oracle.size)
-        gradient = f.terms.direction(finite_slopes(f, f.terms(point))[0])
-        by_class = np.abs(gradient).reshape(-1, n).max(axis=0)
-        sensitivity += priority * by_class / (by_class.max() or 1.0)
+    sensitivity = _sensitivity(candidates, problem.metric, point)
+    for constraint in problem.constraints:
+        sensitivity += 2 * _sensitivity(candidates, constraint.metric, point)
     chosen = np.argsort(-sensitivity, kind="stable")[:MOVED_CLASSES]
     return np.asarray(chosen[:, None] == np.arange(n), dtype=np.float64)
+
+
+def _sensitivity(candidates: Candidates, metric: BoundMetric, point: Array) -> Array:
+    """Return the metric's steepest slope in each class's predictions, as a share of the largest."""
+    f = with_denominator_floor(metric, candidates.oracle.size)
+    gradient = f.terms.direction(finite_slopes(f, f.terms(point))[0])
+    by_class = np.abs(gradient).reshape(-1, candidates.oracle.space.n).max(axis=0)
+    return np.asarray(by_class / (by_class.max() or 1.0))
 
 
 def _toward(candidates: Candidates, point: Array, target: Array) -> Array:
