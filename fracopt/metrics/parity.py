@@ -16,6 +16,9 @@ from fracopt.metrics.space import Groups, Space
 from fracopt.metrics.symbolic.expression import Expression
 from fracopt.metrics.truth import Truth
 
+#: A parity compares at most this many figures: groups times classes. Each has a form of its own.
+MAX_FIGURES = 2000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parity(MetricConstraint):
@@ -30,10 +33,18 @@ class Parity(MetricConstraint):
         if not truth.groups:
             raise ValueError(f"The constraint {self!r} compares groups. Give sensitive_features=.")
         figures: dict[str, dict[int, BoundMetric]] = {}
-        for label, metric in self._metrics(truth).items():
+        metrics = self._metrics(truth)
+        if len(metrics) * len(truth.groups) > MAX_FIGURES:
+            raise ValueError(
+                f"The constraint {self!r} compares {len(metrics):,} classes in each of "
+                f"{len(truth.groups):,} groups, and the limit is {MAX_FIGURES:,} figures in all. "
+                "Give a label, or merge groups."
+            )
+        groups = truth.each_group()
+        for label, metric in metrics.items():
             name = self.metric.name if label is None else f"{self.metric.name} of {label!r}"
             figures[name] = {}
-            for k, own in enumerate(truth.each_group()):
+            for k, own in enumerate(groups):
                 expression = _expression(metric, own, label) if own else None
                 # No rule can move a figure such as the recall of a class with no rows.
                 if expression is not None and expression.known() is None:

@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 import fracopt as fo
 from fracopt.classification.oracles.sample import Sample
 from fracopt.classification.tuning import strategies
+from tests.classification.helpers import class_weighted
 
 Y, PROBA = fo.datasets.make_probabilities(30_000, priors=1 / np.arange(1, 9), random_state=3)
 FLOOR = fo.at_least("recall", 0.8, label=7)
@@ -48,6 +49,23 @@ def test_no_time_at_all_still_gives_a_rule_or_says_why_not():
         rule = fo.tune(Y, PROBA, time_limit=0)
     assert rule.score_after >= rule.score_before
     with pytest.raises(fo.UnmetConstraintsError, match="time_limit"):
-        fo.tune(Y, PROBA, constraints=FLOOR, time_limit=0)
+        fo.tune(Y, PROBA, constraints=[FLOOR, fo.at_least("accuracy", 0.99)], time_limit=0)
     with pytest.raises(ValueError, match="time_limit"):
         fo.tune(Y, PROBA, time_limit=-1)
+
+
+@pytest.mark.parametrize("recalibrated", [False, True])
+@pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.parametrize(("name", "label"), [("recall", 7), ("precision", 1)])
+def test_no_time_at_all_does_as_well_as_one_class_weight(name, label, confidence, recalibrated):
+    y, proba = Y[:4000], class_weighted(Y, PROBA)[:4000] if recalibrated else PROBA[:4000]
+    figure, score = fo.Metric(name, pos_label=label), fo.Metric("macro_f1")
+    floor = fo.at_least(name, 0.8, label=label, confidence=confidence)
+    with pytest.warns(UserWarning, match="time_limit"):
+        rule = fo.tune(y, proba, constraints=floor, time_limit=0)
+    assert figure.score(y, rule.predict(proba)) >= 0.8
+    own = np.arange(8) == label
+    by_hand = [(proba * np.where(own, 2.0**k, 1)).argmax(axis=1) for k in range(-9, 10)]
+    level = 0.9 if confidence else 0.82
+    best = max(score.score(y, each) for each in by_hand if figure.score(y, each) >= level)
+    assert rule.score_after > best - 0.01

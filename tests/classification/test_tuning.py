@@ -235,7 +235,7 @@ def test_ctrl_c_keeps_the_best_rule_so_far(metric, monkeypatch):
     count, calls = sample_module.Sample.count, itertools.count()
 
     def interrupted(self, rules):
-        if next(calls) == 2:
+        if next(calls) == 3:  # after argmax, the seeds and one answer of the oracle's
             raise KeyboardInterrupt
         return count(self, rules)
 

@@ -1,14 +1,18 @@
 """The deterministic rules that a tuning has tried, with what each scored."""
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fracopt.core.arrays import Array
+from fracopt.core.clock import Clock
+from fracopt.core.errors import LimitReached
+from fracopt.core.mixture import Mixture
+from fracopt.core.result import Result
+
+Found: TypeAlias = Result[Mixture]  # its witnesses are rules
 
 
 @dataclass(eq=False)
@@ -21,7 +25,8 @@ class Candidates:
     oracle: Any  # a `RuleOracle`, of the kind that the strategy is written for
     rng: np.random.Generator
     show: Callable[[str], None]  # the progress bar
-    deadline: float = math.inf  # by `time.monotonic`
+    clock: Clock
+    found: Found | None = field(default=None, init=False)  # the solver's latest result
     rules: list[Array] = field(default_factory=list, init=False)
     _points: list[Array] = field(default_factory=list, init=False)
 
@@ -37,13 +42,21 @@ class Candidates:
 
     @property
     def time_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0.0)
+        return self.clock.seconds_left(grace=False)
 
     def advance(self, note: str) -> None:
-        """Show a step. At the deadline a search ends as it does after Ctrl-C."""
+        """Show a step, and end the search if its time is up."""
         self.show(note)
         if not self.time_left:
+            raise LimitReached
+
+    def keep_result(self, found: Found) -> Found:
+        """Keep a solver's result, and pass on the Ctrl-C or the time limit that it has caught."""
+        self.found = found
+        if found.interrupted:
             raise KeyboardInterrupt
+        self.advance("solving")
+        return found
 
     def add(self, rules: Array, points: Array) -> Array:
         """Keep rules that are counted already, and return their points."""

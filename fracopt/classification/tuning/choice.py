@@ -1,12 +1,10 @@
 """From any family of rules to one `Rule`: search, meet the margins, and choose."""
 
 import logging
-import math
-import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,18 +13,20 @@ from fracopt.classification.rules.assessment import MIXTURE_SHORTFALL
 from fracopt.classification.rules.decision import Decider, RandomizedClassifier, as_classifier
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
-from fracopt.classification.tuning.candidates import Candidates
+from fracopt.classification.tuning.candidates import Candidates, Found
 from fracopt.classification.tuning.constraints import OUT_OF_TIME, reached, unmet
 from fracopt.classification.tuning.problem import MetricProblem
-from fracopt.classification.tuning.strategies import Found
 from fracopt.core.arrays import Array, read_only
+from fracopt.core.clock import Clock
+from fracopt.core.errors import LimitReached
 from fracopt.core.mixture import Mixture
 from fracopt.core.options import Options
 from fracopt.core.progress import progress_bar
-from fracopt.core.result import Result, Status
+from fracopt.core.result import INTERRUPTED, Result, Status
 from fracopt.metrics.metric import bind
 from fracopt.metrics.parity import BoundParity
 from fracopt.solvers.search import Candidate, Search, conduct
+from fracopt.solvers.stops import StopReason
 
 logger = logging.getLogger("fracopt")
 
@@ -53,6 +53,14 @@ class _Choice(NamedTuple):
         return not problem.constraints or bool(problem.shortfalls(self.point) <= allowed)
 
 
+class _Outcome(NamedTuple):
+    choice: _Choice
+    source: RuleOracle  # of the rules in `result`
+    result: Found
+    mixable: bool  # whether a mixture meets the constraints
+    late: bool  # whether the time limit cut the search short
+
+
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """A search in some families of rules. `baseline` is a rule of `untuned`, or the last."""
@@ -65,7 +73,7 @@ class Tuning:
     rng: np.random.Generator
     randomized: bool = False
     untuned: RuleOracle | None = None
-    deadline: float = math.inf  # by `time.monotonic`
+    clock: Clock = field(default_factory=Clock)
 
     def run(self, progress: bool = False) -> Rule:
         problem, oracle = self.problem, self.untuned or self.oracles[-1]
@@ -73,25 +81,20 @@ class Tuning:
         untuned = _single(oracle, rules[0], points[0])
         with progress_bar(progress, "tune", "passes") as advance:
             for _ in range(MAX_MARGIN_ROUNDS):
-                choice, source, result, mixable = self._find(problem, untuned, advance)
+                choice, source, result, mixable, late = self._find(problem, untuned, advance)
                 margins = [
                     r.with_margin(oracle, choice.point, choice.confusion, self.rng)
                     for r in problem.constraints
                 ]
                 needed = replace(problem, constraints=margins)
-                stopped = result.interrupted and not self._late
-                if choice.meets(needed) or not choice.meets(problem) or stopped:
+                if choice.meets(needed) or not choice.meets(problem) or result.interrupted:
                     break
                 pairs = zip(problem.constraints, margins, strict=True)
                 stricter = [max(pair, key=lambda r: r.stated.sign * r.level) for pair in pairs]
                 problem = replace(problem, constraints=stricter)
-        if late := result.interrupted and self._late:
-            result = replace(
-                result, status=Status.LIMIT_REACHED, message=OUT_OF_TIME, interrupted=False
-            )
         rule = self._rule(untuned, choice, as_classifier(result, source.decision))
         if not choice.meets(needed):
-            error = unmet(needed.constraints, choice.point, mixable, result)
+            error = unmet(needed.constraints, choice.point, mixable, result, late)
             error._rule = rule
             raise error
         if late:
@@ -103,28 +106,22 @@ class Tuning:
         logger.info("%r", rule)
         return rule
 
-    @property
-    def _late(self) -> bool:
-        """Whether time is up. Unlike Ctrl-C, that still lets each search try its first rules."""
-        return time.monotonic() >= self.deadline
-
     def _find(
         self, problem: MetricProblem, untuned: _Choice, advance: Callable[[str], None]
-    ) -> tuple[_Choice, RuleOracle, Found, bool]:
-        """Return the best choice, an oracle with its solver's result, and if a mixture will do."""
-        singles, runs = [], []
+    ) -> _Outcome:
+        singles, runs, stop = [], [], None
         for oracle in self.oracles:
-            candidates = Candidates(oracle, self.rng, advance, self.deadline)
+            candidates = Candidates(oracle, self.rng, advance, self.clock)
             try:
-                result = self.search(candidates, problem)
-            except KeyboardInterrupt:
+                candidates.found = self.search(candidates, problem)
+            except (LimitReached, KeyboardInterrupt) as error:
                 if not len(candidates):
                     raise
-                result = None
+                stop = type(error)
             best = problem.best(candidates.points)
             singles.append(_single(oracle, candidates.rules[best], candidates.points[best]))
-            runs.append(result or _interrupted(singles[-1], problem))
-            if runs[-1].interrupted and not self._late:
+            runs.append(candidates.found or _as_result(singles[-1], problem))
+            if stop is KeyboardInterrupt:  # after the time limit, each still tries its first rules
                 break
         best = problem.best(np.array([each.point for each in [*singles, untuned]]))
         choice, best = [*singles, untuned][best], min(best, len(runs) - 1)
@@ -137,8 +134,14 @@ class Tuning:
             )
             if self.randomized and other.meets(problem) and better:
                 choice, best = other, index
-        best = len(runs) - 1 if runs[-1].interrupted else best
-        return choice, self.oracles[best], runs[best], any(each.meets(problem) for each in mixtures)
+        result, interrupted = runs[best], stop is KeyboardInterrupt
+        if stop is not None:
+            message = INTERRUPTED if interrupted else OUT_OF_TIME
+            result = replace(
+                result, status=Status.LIMIT_REACHED, message=message, interrupted=interrupted
+            )
+        mixable = any(each.meets(problem) for each in mixtures)
+        return _Outcome(choice, self.oracles[best], result, mixable, stop is LimitReached)
 
     def _rule(
         self, untuned: _Choice, choice: _Choice, result: Result[RandomizedClassifier]
@@ -188,13 +191,13 @@ def _single(oracle: RuleOracle, rule: Array, point: Array) -> _Choice:
     return _Choice(oracle, Mixture(read_only(np.ones(1)), point[None], (rule,)))
 
 
-def _interrupted(best: _Choice, problem: MetricProblem) -> Found:
-    """Stand in for the solver's result after Ctrl-C."""
+def _as_result(best: _Choice, problem: MetricProblem) -> Found:
+    """Return the result of a search that was cut short before its solver ran."""
 
-    def offer_best(search: Search) -> NoReturn:
+    def offer_best(search: Search) -> StopReason:
         value = float(problem.free.objective.values(best.point))
         search.offer(Candidate(best.point, value, lambda: best.mixture))
-        raise KeyboardInterrupt
+        return StopReason(Status.LIMIT_REACHED, OUT_OF_TIME)
 
     return conduct(problem.free, Options(), offer_best)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fracopt.classification.oracles.base import RuleOracle
 from fracopt.classification.rules.goal import shortfalls
-from fracopt.classification.tuning.smoothing import constraints_with_floor, parity_constraints
+from fracopt.classification.tuning.smoothing import constraints_with_floor
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.core.result import Result, Status
@@ -66,9 +66,16 @@ class BoundConstraint:
         """Return by how much each point misses the level; 0 if it meets it."""
         return shortfalls(self.stated, self.level, self.metric.values(points))
 
+    @property
+    def is_parity(self) -> bool:
+        return isinstance(self.stated, Parity)
+
+    @property
+    def solved_as_stated(self) -> bool:
+        """Whether `for_solver` changes nothing, so that a proof under it holds."""
+        return not self.metric.vanishing.any()
+
     def for_solver(self, oracle: RuleOracle) -> list[Constraint]:
-        if isinstance(self.stated, Parity):
-            return parity_constraints(self.metric, oracle.space, oracle.size, self.level)
         return constraints_with_floor(self.metric, oracle.size, self.stated, self.level)
 
     def with_margin(
@@ -126,7 +133,11 @@ def reached(constraints: list[BoundConstraint], point: Array) -> list[tuple[str,
 
 
 def unmet(
-    constraints: list[BoundConstraint], point: Array, mixture_meets: bool, result: Result[Any]
+    constraints: list[BoundConstraint],
+    point: Array,
+    mixture_meets: bool,
+    result: Result[Any],
+    late: bool,
 ) -> UnmetConstraintsError:
     """Return the error for constraints that the closest rule, at `point`, does not meet."""
     closest = dict(reached(constraints, point))
@@ -137,7 +148,7 @@ def unmet(
     )
     if result.interrupted:
         advice = "Tuning was interrupted, so there may well be one."
-    elif result.message == OUT_OF_TIME:
+    elif late:
         advice = f"{OUT_OF_TIME} Raise it, since there may well be one."
     elif mixture_meets:
         advice = (

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,13 +22,14 @@ from fracopt.classification.oracles.score_bins import (
 from fracopt.classification.rules.cuts import finite_scores, score_vector
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
-from fracopt.classification.tuning.candidates import Candidates
+from fracopt.classification.tuning.candidates import Candidates, Found
 from fracopt.classification.tuning.choice import Tuning
 from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.single_rules.enumeration import best_choice
-from fracopt.classification.tuning.strategies import Found, solve_from
+from fracopt.classification.tuning.strategies import solve_from
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.checks import RandomState, generator
+from fracopt.core.clock import Clock
 from fracopt.core.constraints import Constraint
 from fracopt.core.options import check_time_limit
 from fracopt.core.result import Status
@@ -102,7 +102,7 @@ def tune_cuts(
     (<Rule for cohen_kappa on 3 classes: 0.3043 -> 0.8298>, array([0.95, 1.1 ]), 'OPTIMAL')
     """
     check_time_limit(time_limit)
-    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+    clock = Clock(time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     scores = score_vector(score)
     if y is None:
@@ -124,7 +124,7 @@ def tune_cuts(
         _check_order(oracle)
     baseline = _untuned_cuts(oracle)
     search = partial(_search, baseline)
-    tuning = Tuning(goal, problem, [oracle], search, baseline, rng, randomized, deadline=deadline)
+    tuning = Tuning(goal, problem, [oracle], search, baseline, rng, randomized, clock=clock)
     return tuning.run(progress)
 
 
@@ -180,7 +180,7 @@ def _search(baseline: Array, candidates: Candidates, problem: MetricProblem) -> 
     if problem.constraints:  # one class for all rows meets many, should time run out
         candidates.count(oracle.cuts[-np.triu(np.ones((n, n - 1), dtype=np.intp))])
     result = solve_from(candidates, problem)
-    if result.interrupted or (result.status is Status.OPTIMAL and len(result.mixture) == 1):
+    if result.status is Status.OPTIMAL and len(result.mixture) == 1:
         return result
     near = _places_for(oracle, oracle.space.margins(result.x.ravel())[n:])
     starts = [near, oracle.places(candidates.rules[problem.best(candidates.points)]), untuned]

@@ -2,94 +2,96 @@
 
 import math
 import warnings
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fracopt.classification.tuning.candidates import Candidates
+from fracopt.classification.oracles.groups import PerGroup
+from fracopt.classification.tuning.candidates import Candidates, Found
+from fracopt.classification.tuning.parities import is_linear_figure, mix_groups
 from fracopt.classification.tuning.problem import MetricProblem
-from fracopt.classification.tuning.single_rules.enumeration import best_choice
-from fracopt.classification.tuning.strategies import SEED_POWERS, Found, solve_from
+from fracopt.classification.tuning.single_rules.band_search import band_search, nearest_thresholds
+from fracopt.classification.tuning.single_rules.enumeration import FEW_CHOICES, best_choice
+from fracopt.classification.tuning.strategies import SEED_POWERS
 from fracopt.core.arrays import Array
 from fracopt.core.result import Status
 from fracopt.metrics.labels import brief
 from fracopt.metrics.parity import BoundParity
 from fracopt.metrics.truth import Truth
 
-#: Each round tries this many random changes of each group's rule, in all combinations.
-CHANGES = 40
-#: The changes' size, in logarithms of the gains. It shrinks by the factor whenever a round fails.
-WIDEST_STEP, FINEST_STEP, SHRINK = 0.5, 0.005, 0.7
-MAX_ROUNDS = 60
+#: Rules that always predict one class are tried for so many of the commonest classes.
+MOST_CONSTANTS = 32
 
 
 def search_groups(randomized: bool, candidates: Candidates, problem: MetricProblem) -> Found:
-    oracle = candidates.oracle
-    candidates.favour_rare(SEED_POWERS)
-    constants = np.zeros((oracle.space.base.n, *candidates.rules[0].shape[1:]))
-    constants[:, -1] = np.eye(len(constants))
-    candidates.count(oracle.shared(constants))  # they treat all groups alike
-    result = solve_from(candidates, problem)
+    """Add candidates, and return the solver's own result, which is a mixture."""
+    oracle: PerGroup = candidates.oracle
+    sweeps = oracle.oracles[0].sweeps
+    seed = MetricProblem(problem.metric, []).best(candidates.favour_rare(SEED_POWERS))
+    candidates.count(_constant_rules(oracle))
+    levels = np.zeros(len(problem.figures))
+    linear = all(is_linear_figure(figure) for figure, _ in problem.figures)
+    # This meets the constraints sooner than the solver does. A mixture may do without it.
+    if problem.constraints and (not randomized or candidates.time_left < math.inf):
+        band_search(candidates, problem, candidates.rules[seed], hurry=True)
+    if not linear:
+        levels = band_search(candidates, problem, candidates.rules[seed])
+    result = mix_groups(candidates, problem, levels)
     usable = randomized or len(result.mixture) == 1
-    if result.interrupted or (usable and result.status is Status.OPTIMAL):
+    if usable and result.status is Status.OPTIMAL:
         return result
-    if oracle.oracles[0].sweeps:
+    if sweeps and len(oracle.oracles) <= FEW_CHOICES:
         _add_best_thresholds(candidates, problem, result.x)
+    elif sweeps:
+        band_search(candidates, problem, _rule(oracle, nearest_thresholds(oracle, result.x)))
+    else:
+        mean = np.tensordot(result.mixture.weights, result.mixture.witnesses, axes=1)
+        band_search(candidates, problem, mean)
+    # A single rule beats the mixture if the oracle is a heuristic, or lies in other bands.
+    best = problem.best(np.vstack([result.x, candidates.points]))
+    if not best or (sweeps and linear):
         return result
-    mean = np.tensordot(result.mixture.weights, result.mixture.witnesses, axes=1)
-    for start in (mean, candidates.rules[problem.best(candidates.points)]):
-        _add_best_nearby(candidates, problem, start)
-    # A single rule may beat the mixture, as a heuristic oracle allows. Mix again, from that rule.
-    beaten = problem.best(np.vstack([result.x, candidates.points]))
-    return solve_from(candidates, problem) if beaten else result
+    return mix_groups(candidates, problem, _levels(problem, candidates.points[best - 1]))
+
+
+def _constant_rules(oracle: PerGroup) -> Array:
+    """Return the rules that always predict one class, and so treat all groups alike."""
+    if oracle.oracles[0].sweeps:  # the last thresholds, which still yield to a sure new row
+        shares = [own.thresholds.points[:, -1] for own in oracle.oracles]
+        return np.array([_rule(oracle, [*map(end, shares)]) for end in (np.argmin, np.argmax)])
+    n = oracle.space.base.n
+    commonest = np.argsort(-oracle.truth.supports, kind="stable")[:MOST_CONSTANTS]
+    rules = oracle.weighting(np.zeros((len(commonest), n)))
+    rules[:, :, -1] = (commonest[:, None] == np.arange(n))[:, None]
+    return rules
+
+
+def _levels(problem: MetricProblem, point: Array) -> Array:
+    """Return the lower end of the band that is centred on each figure's values at a point."""
+    levels = []
+    for figure, tolerance in problem.figures:
+        size = next(iter(figure.values())).space.size
+        values = [form.values(point.reshape(-1, size)[group]) for group, form in figure.items()]
+        levels.append((min(values) + max(values) - tolerance) / 2)
+    return np.array(levels)
+
+
+def _rule(oracle: PerGroup, places: Any) -> Array:
+    return np.array([own.thresholds.rule(k) for own, k in zip(oracle.oracles, places, strict=True)])
 
 
 def _add_best_thresholds(candidates: Candidates, problem: MetricProblem, target: Array) -> None:
     oracle = candidates.oracle
-    tables = [own.thresholds for own in oracle.oracles]
-    lists = [table.points @ oracle.space.base.from_two_classes() for table in tables]
-
-    def nearest(point: Array) -> list[Any]:
-        pairs = zip(lists, point.reshape(len(lists), -1), strict=True)
-        return [((points - own) ** 2).sum(axis=1).argmin() for points, own in pairs]
-
-    starts = [nearest(target), nearest(candidates.points[problem.best(candidates.points)])]
+    lists = [own.thresholds.points @ oracle.space.base.from_two_classes() for own in oracle.oracles]
 
     def points(choices: Any) -> Array:
         candidates.advance("refining")
-        return _joined(lists, choices)
+        return np.hstack([own[chosen] for own, chosen in zip(lists, choices.T, strict=True)])
 
+    best = candidates.points[problem.best(candidates.points)]
+    starts = [nearest_thresholds(oracle, point) for point in (target, best)]
     choice = best_choice(points, [*map(len, lists)], starts, problem)
-    rule = np.array([table.rule(k) for table, k in zip(tables, choice, strict=True)])
-    candidates.add(rule[None], _joined(lists, choice[None]))
-
-
-def _add_best_nearby(candidates: Candidates, problem: MetricProblem, rule: Array) -> None:
-    """Change each group's rule in many ways, count them in one pass, and combine the best."""
-    step, groups = WIDEST_STEP, np.arange(len(rule))
-    for _ in range(MAX_ROUNDS):
-        noise = step * candidates.rng.standard_normal((CHANGES, *rule.shape))
-        noise[0] = 0.0
-        rules = rule * np.exp(noise)
-        rules[:, :, -1] = (
-            rule[:, -1] + noise[:, :, -1] * np.abs(rule[:, :-1]).mean(axis=(1, 2))[:, None] / 2
-        )
-        rules, points = candidates.oracle.count(rules)
-        lists = np.split(points, len(groups), axis=1)
-        choice = best_choice(
-            partial(_joined, lists), [CHANGES] * len(groups), [0 * groups], problem, thorough=False
-        )
-        rule, step = rules[choice, groups], step if choice.any() else step * SHRINK
-        candidates.add(rule[None], _joined(lists, choice[None]))
-        candidates.advance("refining")
-        if step < FINEST_STEP:
-            break
-
-
-def _joined(lists: Sequence[Array], choices: Any) -> Array:
-    return np.hstack([points[own] for points, own in zip(lists, choices.T, strict=True)])
+    candidates.add(_rule(oracle, choice)[None], points(choice[None]))
 
 
 def warn_of_small_groups(problem: MetricProblem, truth: Truth, size: float) -> None:

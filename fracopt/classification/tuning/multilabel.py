@@ -1,7 +1,5 @@
 """`tune_multilabel`: the best rule for a metric, where a row may have many labels."""
 
-import math
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,13 +17,14 @@ from fracopt.classification.oracles.labels import EachLabel, TopLabels
 from fracopt.classification.oracles.platt import MAX_LOGIT, Calibration, calibrate
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.rule import Rule
-from fracopt.classification.tuning.candidates import Candidates
+from fracopt.classification.tuning.candidates import Candidates, Found
 from fracopt.classification.tuning.choice import Tuning
 from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.single_rules.enumeration import best_choice
-from fracopt.classification.tuning.strategies import Found, search_scores
+from fracopt.classification.tuning.strategies import search_scores
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.checks import RandomState, check_count, generator
+from fracopt.core.clock import Clock
 from fracopt.core.constraints import Constraint
 from fracopt.core.options import check_time_limit
 from fracopt.core.problem import SUMS
@@ -98,7 +97,7 @@ def tune_multilabel(
     [[1, 0]]
     """
     check_time_limit(time_limit)
-    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+    clock = Clock(time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     named, matched = _label_names(Y, proba, classes)
     actual, matrix = indicator_table("Y", Y, matched), label_matrix(proba, matched)
@@ -159,9 +158,7 @@ def tune_multilabel(
     search = partial(_or_quick_rules, partial(_search_blend, smooth, free) if trust else _search)
     plain = replace(oracle, untuned=np.zeros(n, bool), **{"odds": np.ones(n)} if top_k else {})
     baseline = plain.weighting(np.ones((1, n)))[0]
-    tuning = Tuning(
-        goal, problem, [oracle], search, baseline, rng, untuned=plain, deadline=deadline
-    )
+    tuning = Tuning(goal, problem, [oracle], search, baseline, rng, untuned=plain, clock=clock)
     return tuning.run(progress)
 
 
@@ -202,7 +199,7 @@ def _search_blend(
     finally:  # even after Ctrl-C
         if len(own):
             candidates.count(own.rules[free.best(own.points)][None])
-    if not result.interrupted and problem.shortfalls(candidates.points).all():
+    if problem.shortfalls(candidates.points).all():
         return _search(candidates, problem)
     mixture = replace(
         result.mixture, points=candidates.oracle.count(np.array(result.mixture.witnesses))[1]
@@ -227,8 +224,7 @@ def _search(candidates: Candidates, problem: MetricProblem) -> Found:
     result = search_scores(candidates, problem)
     settled = not problem.constraints and problem.free.kind in SUMS
     if (
-        result.interrupted
-        or isinstance(oracle, TopLabels)
+        isinstance(oracle, TopLabels)
         or n > FEW_LABELS
         or (settled and oracle.targets.dtype != bool)
     ):

@@ -38,6 +38,9 @@ class MetricProblem:
         if others and isinstance(own.space, Cells):
             n, advice = own.space.n, "Use a metric and constraints of tp, fp, fn and tn."
             check_affordable(f"Constrained rules over {n}-by-{n} cells", KEPT_RULES * n * n, advice)
+        if truth.groups:
+            what = f"Rules for {len(truth.groups):,} groups and {len(truth.labels):,} classes"
+            check_affordable(what, KEPT_RULES * own.space.size, "Merge groups or classes.")
         pairs = zip(goal.constraints, others, strict=True)
         return MetricProblem(own, [BoundConstraint(each, form, each.level) for each, form in pairs])
 
@@ -55,6 +58,12 @@ class MetricProblem:
         """Every form that is evaluated."""
         each = [self.metric, *(constraint.metric for constraint in self.constraints)]
         return [form for m in each for form in (m.forms if isinstance(m, BoundParity) else [m])]
+
+    @cached_property
+    def figures(self) -> list[tuple[dict[int, BoundMetric], float]]:
+        """Each figure that a parity compares: its form in each group, and the tolerance."""
+        parities = [each for each in self.constraints if each.is_parity]
+        return [(forms, each.level) for each in parities for forms in each.metric.figures.values()]
 
     def rewards(self, points: Array) -> Array:
         return (self.metric.sign * self.metric.values(points)).clip(-ENDLESS, ENDLESS)

@@ -1,21 +1,17 @@
 """Turn a metric into an objective that a solver can climb on a finite sample."""
 
-from itertools import permutations
 from typing import Any, cast
 
 import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, is_sparse
-from fracopt.core.checks import check_affordable
 from fracopt.core.constraints import Constraint
 from fracopt.core.errors import DenominatorError
-from fracopt.core.objective import Composite, Curvature
+from fracopt.core.objective import Composite
 from fracopt.core.problem import is_one_ratio
-from fracopt.core.ratios import MinOfRatios, SumOfRatios, linear, quotient
+from fracopt.core.ratios import SumOfRatios, linear, quotient
 from fracopt.metrics.bound import BoundMetric, BoundRatios
-from fracopt.metrics.parity import BoundParity
-from fracopt.metrics.space import Groups
 
 #: In rows. A class with no true positive has no slope toward predicting it more often; half a row
 #: in each denominator, and half as much in each numerator, brings it back.
@@ -59,53 +55,6 @@ def constraints_with_floor(
     if stated.sign * (level - metric.combined(metric.undefined)) > 0:
         rows.append(denominator.shifted(-max(GUARD / size, LEAST_SHARE) * denominator.magnitudes()))
     return [Constraint(linear(row), ">=", 0.0) for row in rows]
-
-
-def parity_constraints(
-    parity: BoundParity, space: Groups, size: float, level: float
-) -> list[Constraint]:
-    """Return constraints for a solver that bound the difference between each two groups."""
-    rows, curved = [], []
-    pairs = sum(len(forms) ** 2 for forms in parity.figures.values())
-    check_affordable(
-        "The pairs of groups", 4 * pairs * space.size, "Merge groups, or give a label."
-    )
-    for forms in parity.figures.values():
-        each = [with_denominator_floor(form.on(space.only(k)), size) for k, form in forms.items()]
-        if len(each) > 1 and all(
-            isinstance(f, SumOfRatios) and f.curvature == "linear" for f in each
-        ):
-            own = Affine.stack([cast(SumOfRatios, f).slack_rows(1.0, 0.0) for f in each])
-            first, second = np.array(list(permutations(range(len(each)), 2))).T
-            rows.append(own[first] - own[second])
-        else:
-            curved += [
-                Constraint(_Lead(f, g), "<=", level * (1 - GUARD)) for f, g in permutations(each, 2)
-            ]
-    if not rows:
-        return curved
-    leads = Affine.stack(rows)
-    return [Constraint(MinOfRatios(leads, leads.scaled(0.0).shifted(1.0)), ">=", -level), *curved]
-
-
-class _Lead(Composite):
-    """``first(x) - second(x)``."""
-
-    curvature: Curvature = "unknown"
-
-    def __init__(self, first: Composite, second: Composite) -> None:
-        self.first, self.second, self.count = first, second, len(first.terms)
-        self.terms = Affine.stack([first.terms, second.terms])
-
-    def outer(self, outcomes: Array) -> Array:
-        own, other = np.split(outcomes, [self.count], axis=-1)
-        return self.first.outer(own) - self.second.outer(other)
-
-    def outer_gradient(self, outcomes: Array) -> Array:
-        own, other = np.split(outcomes, [self.count], axis=-1)
-        return np.concatenate(
-            [self.first.outer_gradient(own), -self.second.outer_gradient(other)], axis=-1
-        )
 
 
 def _padded(metric: BoundRatios, size: float, rows: Any, hits: float) -> Composite:

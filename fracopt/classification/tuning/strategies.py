@@ -9,12 +9,11 @@ The solver finds a mixture of rules. One search then looks for a single rule:
 """
 
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
 from fracopt import methods
-from fracopt.classification.tuning.candidates import Candidates
+from fracopt.classification.tuning.candidates import Candidates, Found
 from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.single_rules.enumeration import add_best_threshold
 from fracopt.classification.tuning.single_rules.pattern_search import (
@@ -27,10 +26,9 @@ from fracopt.classification.tuning.single_rules.weight_search import (
     search_near_mixture,
 )
 from fracopt.classification.tuning.smoothing import with_denominator_floor, with_pseudocounts
-from fracopt.core.mixture import Mixture
 from fracopt.core.options import Options
 from fracopt.core.problem import SUMS, is_one_ratio, kind_of
-from fracopt.core.result import Result, Status
+from fracopt.core.result import Status
 from fracopt.solvers.oracle.batched import BatchedProblem
 from fracopt.solvers.oracle.problem import OracleProblem
 from fracopt.solvers.stops import UNMET
@@ -43,7 +41,8 @@ SEED_POWERS = np.array([0.0, 0.3, 0.7, 1.0])
 #: Other solvers get only argmax and the balanced rule. One in between is no plug-in rule for their
 #: metric, and can win just because it happens to find the few rows of a rare class.
 END_POWERS = np.array([0.0, 1.0])
-#: Limits for the general solvers. On a finite sample more effort only fits the noise.
+#: Limits for the general solvers. On a finite sample more effort only fits the noise, and only an
+#: exact oracle gains from a second start.
 N_STARTS, MAX_ITER, HEURISTIC_TOL, EXACT_TOL = 2, 100, 1e-4, 1e-6
 #: From this many probabilities on, a pattern search is left out if a rule comes within that share
 #: of the mixture's score.
@@ -53,8 +52,6 @@ _UNPROVEN = {
     Status.OPTIMAL: (Status.STATIONARY, "A stationary point."),
     Status.INFEASIBLE: (Status.NO_FEASIBLE_POINT, "No point was found that meets the constraints."),
 }
-
-Found: TypeAlias = Result[Mixture]  # its witnesses are rules
 
 
 def search_plug_in(candidates: Candidates, problem: MetricProblem) -> Found:
@@ -91,16 +88,18 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
             problem.metric, oracle.size
         )
         first, starts = len(candidates), candidates.favour_rare(START_POWERS)
-        options = Options(callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}"))
+        options = Options(
+            callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}")
+        )
         stated = BatchedProblem(f, problem.sense, starts=starts, answer=candidates.answer)
         found = methods.solve_by([methods.BATCHED], stated, options)
         rules = tuple(candidates.rules[first + k] for k in found.mixture.witnesses)
-        result = replace(found, mixture=replace(found.mixture, witnesses=rules))
+        result = candidates.keep_result(
+            replace(found, mixture=replace(found.mixture, witnesses=rules))
+        )
     else:
         candidates.favour_rare(SEED_POWERS if by_pattern else END_POWERS)
         result = solve_from(candidates, problem)
-    if result.interrupted:
-        return result
     if by_pattern:
         pattern_search(candidates, problem, result.x.ravel())
     elif oracle.heuristic and not (batched or oracle.truth.multilabel):
@@ -113,21 +112,17 @@ def _search_constrained(candidates: Candidates, problem: MetricProblem) -> Found
         return not problem.shortfalls(candidates.points).all()
 
     free = _borrow_best(candidates, replace(problem, constraints=[]))
-    done = free.interrupted or (feasible() and not problem.shortfalls(free.x.ravel()))
-    if done and candidates.time_left:
+    if feasible() and not problem.shortfalls(free.x.ravel()):
         return free
     candidates.favour_rare(SEED_POWERS)
     result = solve_from(candidates, problem)
-    if result.interrupted:
-        return result
     if not _weights_suffice(candidates, problem, result):
         pattern_search(candidates, problem, result.x.ravel())
     if result.status is Status.INFEASIBLE:
         return result
     if not feasible():  # set out again, from the rules that are best at each constraint alone
         for constraint in problem.constraints:
-            if _borrow_best(candidates, MetricProblem(constraint.metric, [])).interrupted:
-                raise KeyboardInterrupt
+            _borrow_best(candidates, MetricProblem(constraint.metric, []))
         scan_weights(candidates, problem)
         pattern_search(candidates, problem, result.x.ravel())
     if feasible() and problem.best(np.vstack([result.x.ravel(), candidates.points])):
@@ -173,7 +168,8 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
         candidates.advance("solving")
     smooth = metric.smoothed(candidates.points)
     f = with_denominator_floor(smooth, oracle.size)
-    as_stated = smooth is metric and not any(m.vanishing.any() for m in problem.metrics)
+    as_stated = smooth is metric and not metric.vanishing.any()
+    as_stated &= all(each.solved_as_stated for each in problem.constraints)
     if oracle.heuristic and kind_of(f) in SUMS and not is_one_ratio(f):
         f = with_pseudocounts(metric, oracle.size)
     constraints = tuple(row for r in problem.constraints for row in r.for_solver(oracle))
@@ -184,7 +180,7 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
     from_best = problem.constraints or len(oracle.truth.supports) == 2
     options = Options(
         certify=False,
-        n_starts=1 if problem.free.kind == "general" and not problem.constraints else N_STARTS,
+        n_starts=1 if oracle.heuristic or problem.free.kind == "general" else N_STARTS,
         x0=candidates.points[problem.best(candidates.points)] if from_best else None,
         tol=HEURISTIC_TOL if oracle.heuristic else EXACT_TOL,
         max_iter=MAX_ITER,
@@ -198,14 +194,16 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
     except ValueError:  # a formula with no value for any rule can say why
         metric.score(candidates.points[problem.best(candidates.points)])
         raise
-    result = result if candidates.time_left else replace(result, interrupted=True)
     if len(pool) > seeded:
         candidates.add(np.array(pool.witnesses[seeded:]), pool.points[seeded : len(pool)])
-    if as_stated or oracle.heuristic:
-        return result
-    # Any proof is one for the smoothed problem, which differs slightly from the stated one.
+    proofs_hold = as_stated or oracle.heuristic
+    return candidates.keep_result(result if proofs_hold else _unproven(result, stated))
+
+
+def _unproven(result: Found, stated: OracleProblem) -> Found:
+    """Drop a proof that is one for a smoothed problem, which differs slightly from the user's."""
     status, message = _UNPROVEN.get(result.status, (result.status, result.message))
     if result.status in _UNPROVEN:
         message += f" Method: {methods.methods_for(stated)[0].description}."
-    no_bound = problem.free.sign * np.inf
+    no_bound = stated.sign * np.inf
     return replace(result, bound=no_bound, status=status, message=message, condition="")

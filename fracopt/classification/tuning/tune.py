@@ -1,8 +1,6 @@
 """`tune`: the best decision rule for a metric, on any model's probabilities."""
 
 import logging
-import math
-import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +26,7 @@ from fracopt.classification.tuning.problem import MetricProblem
 from fracopt.classification.tuning.strategies import search_plug_in
 from fracopt.core.arrays import Array, Mask
 from fracopt.core.checks import RandomState, generator
+from fracopt.core.clock import Clock
 from fracopt.core.constraints import Constraint
 from fracopt.core.options import check_time_limit
 from fracopt.metrics.labels import KnownOrder, brief, check_same_length, class_array
@@ -114,7 +113,7 @@ def tune(
     array([0])
     """
     check_time_limit(time_limit)
-    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+    clock = Clock(time_limit)
     goal, rng = Goal.of(metric, constraints), generator(random_state)
     sample = read_sample(y, proba, classes, sample_weight)
     if y is not None and not isinstance(classes, KnownOrder):
@@ -148,7 +147,7 @@ def tune(
         oracles = [PerGroup(each, truth, space, features.names) for each in own]
         search = partial(search_groups, randomized)
         baseline = oracles[-1].shared(baseline[None])[0]
-    tuning = Tuning(goal, problem, oracles, search, baseline, rng, randomized, deadline=deadline)
+    tuning = Tuning(goal, problem, oracles, search, baseline, rng, randomized, clock=clock)
     return tuning.run(progress)
 
 

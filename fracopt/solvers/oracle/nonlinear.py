@@ -37,6 +37,8 @@ INSIDE = 1e-6
 REACHES = (1.0, 0.9, 0.1)
 #: SLSQP runs to the limit of float64, because the gap is first order in the error of its answer.
 SLSQP_OPTIONS = {"ftol": 1e-15, "maxiter": 100}
+#: A heuristic oracle proves no gap, and its own error is far larger than this.
+HEURISTIC_SLSQP_OPTIONS = {"ftol": FEASIBILITY / 10, "maxiter": 20}
 
 
 class Step(NamedTuple):
@@ -184,7 +186,9 @@ def _reoptimize(
         return np.asarray(shares / shares.sum())
 
     def margins(z: Array) -> Array:
-        values = np.array([f.outer(mixture(z) @ atoms) for f, atoms in functions])
+        clock.check_limits()
+        shares = mixture(z)
+        values = np.array([f.outer(shares @ atoms) for f, atoms in functions])
         return np.asarray(values / units - is_goal * z[-1])
 
     def jacobian(z: Array) -> Array:
@@ -203,7 +207,7 @@ def _reoptimize(
             {"type": "ineq", "fun": margins, "jac": jacobian},
             {"type": "eq", "fun": lambda z: z[:-1].sum() - 1, "jac": lambda z: 1 - last},
         ],
-        options=SLSQP_OPTIONS,
+        options=HEURISTIC_SLSQP_OPTIONS if pool.heuristic else SLSQP_OPTIONS,
     )
     moved = np.zeros(len(weights))
     moved[face] = np.where(solution.x[:-1] > np.finfo(float).eps, solution.x[:-1], 0.0)

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.objective import Composite
 
@@ -96,6 +97,8 @@ def corrective(
     """Re-optimize the weights of all stored atoms, by Newton's method on the atoms in use."""
     weights = vanilla(objective, outcomes, weights, new, tol)
     for _ in range(MAX_NEWTON_STEPS):
+        if clock.out_of_time():
+            break
         here = weights @ outcomes
         slopes, smooth = finite_slopes(objective, here)
         rises = (outcomes - here) @ slopes

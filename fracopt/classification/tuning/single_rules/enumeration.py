@@ -52,12 +52,10 @@ def best_choice(
     starts: Sequence[Any],
     problem: MetricProblem,
     ordered: bool = False,
-    thorough: bool = True,
 ) -> Any:
     """Return the best row of choices, each below its size. `points` counts a stack of such rows.
 
-    If `ordered`, the choices never fall. Among equals, one near the first start wins. Unless
-    `thorough`, the caller will ask again, so one grid's worth of rules or one sweep is enough.
+    If `ordered`, the choices never fall. Among equals, one near the first start wins.
     """
     count, slow = len(sizes), any(form.objective.user_defined for form in problem.metrics)
     grid = LEAST_GRID if slow else max(GRID_CELLS // problem.metric.space.size, LEAST_GRID)
@@ -70,7 +68,7 @@ def best_choice(
 
     total = math.comb(sizes[0] + count - 1, count) if ordered else math.prod(sizes)
     limit = MAX_CUSTOM_RULES if slow else math.inf if count == 1 else MAX_RULES
-    if total <= (limit if thorough else grid):
+    if total <= limit:
         if ordered:
             rows = combinations_with_replacement(range(sizes[0]), count)
             every = np.fromiter(chain.from_iterable(rows), np.intp).reshape(-1, count)
@@ -79,9 +77,9 @@ def best_choice(
         return best_of(every[np.argsort(np.abs(every - starts[0]).sum(axis=1), kind="stable")])
     ends = []
     for current in np.unique(starts, axis=0):
-        for _ in range(MAX_SWEEPS if thorough else 1):
+        for _ in range(MAX_SWEEPS):
             before = current
-            for moved in _subsets(count) if thorough else [[k] for k in range(count)]:
+            for moved in _subsets(count):
                 for shifts in _grids(int(grid ** (1 / len(moved))), max(sizes[k] for k in moved)):
                     own = _product(
                         [np.unique((current[k] + shifts).clip(0, sizes[k] - 1)) for k in moved]

@@ -1,19 +1,22 @@
 """Dantzig and Wolfe's master program: the best mixture of a pool's atoms that meets some rows.
 
-It stays warm as atoms arrive. A row enters it only once it is broken: a parity has one for every
-two groups, and few of those bind. If the set is a product, each factor is mixed by itself.
+It stays warm as atoms arrive. A row enters it only once it is broken: a parity has two for every
+group and class, and many never bind. If the set is a product, each factor is mixed by itself.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array
+from fracopt.core.arrays import Array, Matrix, dense, padded, row_magnitudes, scale_rows, stack_rows
 from fracopt.sets import highs
-from fracopt.solvers.oracle.columns import best_mixture, slacks_at
+from fracopt.solvers.oracle.columns import ROUNDED, best_mixture, slacks_at
 from fracopt.solvers.oracle.pool import Pool
 
 #: The most broken rows enter this many at a time, for each factor.
 ROWS_AT_ONCE = 2
+#: With more factors than this, columns are stored sparse. Dense ones would grow with their square.
+DENSE_FACTORS = 8
 
 
 class Master:
@@ -22,7 +25,13 @@ class Master:
     def __init__(self, pool: Pool, rows: Affine) -> None:
         self.pool, self.rows, self.count = pool, rows, pool.oracle.factors
         self.columns: dict[tuple[int, bytes], int] = {}  # each one's atom, by factor and point
-        self.points = np.empty((0, pool.points.shape[1]))  # zero in the other factors
+        # A column's point is zero in the other factors. A last entry of 1 marks the first factor,
+        # whose columns hold the rows' offsets.
+        self.points = self._stored(np.empty((0, pool.points.shape[1] + 1)))
+        self.coefficients = self._stored(padded(rows.matrix, 0, 1)) + padded(
+            self._stored(rows.offset[:, None]), pool.points.shape[1], 0
+        )
+        self.owners = np.empty(0, np.intp)  # each column's factor
         self.seen, self.entered, self.sizes = 0, np.empty(0, np.intp), np.empty(0)
         self.shares: Array | None = None  # the columns' weights; None if HiGHS failed on them
         self.weights = np.empty(0)  # the atoms', in that case
@@ -32,8 +41,9 @@ class Master:
     def solve(self, direction: Array) -> tuple[float, Array]:
         """Return the greatest value in a flat direction, and each row's multiplier."""
         self._add_columns()
-        gains, model, owners = self.points @ direction, self.model, self._owners
-        best = np.array([gains[owners == k].max() for k in range(self.count)])
+        gains, model, owners = self.points @ np.append(direction, 0.0), self.model, self.owners
+        best = np.full(self.count, -np.inf)
+        np.maximum.at(best, owners, gains)
         spread = float((best[owners] - gains).max()) or 1.0
         highs.set_costs(model, (gains - best[owners]) / spread)
         highs.set_options(model, simplex_strategy=highs.PRIMAL_SIMPLEX)
@@ -41,7 +51,7 @@ class Master:
             solution = model.getSolution()
             shares = np.maximum(solution.col_value, 0.0)
             self.shares = shares = shares / np.bincount(owners, shares)[owners]
-            if not self._add_broken_rows(shares @ self.points):
+            if not self._add_broken_rows((shares @ self.points)[:-1]):
                 multipliers, duals = np.zeros(len(self.rows)), solution.row_dual[self.count :]
                 multipliers[self.entered] = np.maximum(-np.array(duals), 0.0) * spread / self.sizes
                 return float(shares @ gains), multipliers
@@ -59,7 +69,7 @@ class Master:
         if self.count == 1:
             return np.bincount(atoms, shares, len(pool)).astype(np.float64)
         # Lay each factor's weights along [0, 1]. Each stretch between two ends is one joint atom.
-        used = [np.flatnonzero((self._owners == k) & (shares > 0)) for k in range(self.count)]
+        used = [np.flatnonzero((self.owners == k) & (shares > 0)) for k in range(self.count)]
         ends = [shares[own].cumsum()[:-1] for own in used]
         cuts, joint = np.unique(np.concatenate([[0.0, 1.0], *ends]).clip(max=1)), []
         for start in cuts[:-1]:
@@ -67,31 +77,58 @@ class Master:
                 own[e.searchsorted(start, "right")] for own, e in zip(used, ends, strict=True)
             ]
             witness = np.array([pool.witnesses[atom][k] for k, atom in enumerate(atoms[chosen])])
-            joint.append(pool.add(self.points[chosen].sum(axis=0), witness))
+            joint.append(pool.add(self.points[chosen].sum(axis=0)[:-1], witness))
         return np.bincount(joint, np.diff(cuts), len(pool)).astype(np.float64)
 
-    @property
-    def _owners(self) -> np.ndarray:
-        return np.array([factor for factor, _ in self.columns], np.intp)
+    def _stored(self, matrix: Matrix) -> Matrix:
+        if self.count <= DENSE_FACTORS:
+            return dense(matrix)
+        from scipy import sparse
+
+        return sparse.csr_array(matrix)
 
     def _add_columns(self) -> None:
-        known, points = len(self.columns), [self.points]
+        owners, parts = [], []
         for atom in range(self.seen, len(self.pool)):
             for k, part in enumerate(self.pool.points[atom].reshape(self.count, -1)):
                 if self.columns.setdefault((k, part.tobytes()), atom) == atom:
-                    points.append(np.kron(np.eye(1, self.count, k), part))
-        self.seen, self.points = len(self.pool), np.vstack(points)
-        own, zeros = np.eye(self.count)[self._owners[known:]], np.zeros(len(points) - 1)
-        entries = np.hstack([own, self._entries(self.entered, known) / self.sizes])
+                    owners.append(k)
+                    parts.append(part)
+        self.seen = len(self.pool)
+        if not owners:
+            return
+        points, zeros = self._spread(np.array(owners), np.array(parts)), np.zeros(len(owners))
+        self.points = stack_rows([self.points, points])
+        self.owners = np.append(self.owners, owners)
+        own = self._scattered(np.ones((len(owners), 1)), np.array(owners)[:, None], self.count)
+        rows = scale_rows(self._entries(self.entered, points), 1 / self.sizes)
+        entries = stack_rows([own.T, rows]).T
         added = len(zeros), zeros, zeros, zeros + np.inf, *highs.compressed(entries)
         highs.checked(self.model.addCols(*added))
 
-    def _entries(self, rows: np.ndarray, start: int = 0) -> Array:
-        """Return the columns' parts of some rows. The first factor's hold the offsets."""
-        chosen, points, first = self.rows[rows], self.points[start:], self._owners[start:] == 0
-        entries = slacks_at(chosen.shifted(-chosen.offset), points)
-        entries[first] = slacks_at(chosen, points[first])
-        return entries
+    def _spread(self, owners: NDArray[np.intp], parts: Array) -> Matrix:
+        """Return the columns' points, given each one's factor and its part there."""
+        size, width = parts.shape[1], self.points.shape[1]
+        places = owners[:, None] * size + np.arange(size)
+        places = np.column_stack([places, np.full(len(parts), width - 1)])
+        return self._scattered(np.column_stack([parts, owners == 0]), places, width)
+
+    def _scattered(self, values: Array, places: NDArray[np.intp], width: int) -> Matrix:
+        """Return a matrix that holds each row's values at its places."""
+        if self.count <= DENSE_FACTORS:
+            matrix = np.zeros((len(values), width))
+            np.put_along_axis(matrix, places, values, axis=1)
+            return matrix
+        from scipy import sparse
+
+        starts = np.arange(len(values) + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(values), width))
+
+    def _entries(self, rows: NDArray[np.intp], points: Matrix) -> Matrix:
+        """Return some rows' entries in the columns with these points; 0 for what is rounding."""
+        chosen = self.coefficients[rows]
+        entries = chosen @ points.T
+        return entries * (abs(entries) > ROUNDED * (abs(chosen) @ abs(points).T))
 
     def _add_broken_rows(self, point: Array) -> bool:
         misses = -slacks_at(self.rows, point)
@@ -99,9 +136,10 @@ class Master:
         count = min(ROWS_AT_ONCE * self.count, int((misses > 0).sum()))
         if count:
             worst, zeros = np.argsort(-misses, kind="stable")[:count], np.zeros(count)
-            entries = self._entries(worst)
-            sizes = np.abs(entries).max(axis=0).clip(min=np.finfo(float).tiny)
-            added = count, zeros, zeros + np.inf, *highs.compressed((entries / sizes).T)
+            entries = self._entries(worst, self.points)
+            sizes = row_magnitudes(entries).clip(min=np.finfo(float).tiny)
+            scaled = scale_rows(entries, 1 / sizes)
+            added = count, zeros, zeros + np.inf, *highs.compressed(scaled)
             highs.checked(self.model.addRows(*added))
             self.entered, self.sizes = np.append(self.entered, worst), np.append(self.sizes, sizes)
         return count > 0

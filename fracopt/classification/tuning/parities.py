@@ -1,0 +1,180 @@
+"""The best mixture under parities, with constraints in proportion to the number of groups.
+
+No two groups' figures differ by more than t exactly when all lie in one band, from some level z to
+z + t. For a linear figure the solver chooses z too, as one more coordinate of its points, and can
+prove its answer. Any other figure keeps the band of the best single rule, so that a ratio's floor
+and ceiling are linear constraints.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fracopt.classification.oracles.base import RuleOracle
+from fracopt.classification.rules.decision import Decider
+from fracopt.classification.tuning.candidates import Candidates, Found
+from fracopt.classification.tuning.constraints import BoundConstraint
+from fracopt.classification.tuning.problem import MetricProblem
+from fracopt.classification.tuning.smoothing import GUARD, constraints_with_floor
+from fracopt.classification.tuning.strategies import solve_from
+from fracopt.core.affine import Affine
+from fracopt.core.arrays import Array, dense, entries
+from fracopt.core.constraints import Constraint
+from fracopt.core.problem import is_linear, kind_of
+from fracopt.core.ratios import MinOfRatios, SumOfRatios
+from fracopt.metrics.bound import BoundMetric, BoundRatios
+from fracopt.metrics.space import Groups
+
+#: Up to this many entries, dense rows are faster than sparse ones.
+DENSE_ENTRIES = 2**14
+
+Figure = dict[int, BoundMetric]  # its form in each group that has it
+
+
+def is_linear_figure(figure: Figure) -> bool:
+    return all(kind_of(form.objective) == "linear" for form in figure.values())
+
+
+def mix_groups(candidates: Candidates, problem: MetricProblem, levels: Array) -> Found:
+    """Run the solver from the candidates. `levels` holds a band's lower end for each figure."""
+    if not problem.figures:
+        return solve_from(candidates, problem)
+    oracle, size = candidates.oracle, candidates.oracle.space.size
+    linear = [figure for figure, _ in problem.figures if is_linear_figure(figure)]
+    widest = max(tolerance for _, tolerance in problem.figures)
+    wide = _WithLevels(oracle, linear, widest)
+    own = replace(candidates, oracle=wide)
+    own.add(*wide.extended(np.array(candidates.rules), candidates.points))
+    bands = _bands(problem, levels, wide)
+    constraints: list[BoundConstraint] = []
+    for each in problem.constraints:
+        if not each.is_parity:
+            constraints.append(replace(each, metric=each.metric.on(wide.space)))
+        else:  # the first one stands for all
+            exact = len(linear) == len(problem.figures)
+            constraints.append(_Bands(each.stated, each.metric, each.level, bands, exact))
+            bands = []
+    seeded, count = len(own), len(oracle.space.shares)
+    try:
+        solve_from(own, MetricProblem(problem.metric.on(wide.space), constraints))
+    finally:  # even if it was cut short
+        if len(own) > seeded:
+            candidates.add(np.array(own.rules[seeded:])[:, :count], own.points[seeded:, :size])
+        if own.found is not None:
+            candidates.found = _without_levels(own.found, count, size)
+    assert candidates.found is not None
+    return candidates.found
+
+
+def _without_levels(found: Found, count: int, size: int) -> Found:
+    """Keep `count` groups of each rule, and `size` entries of each point."""
+    rules = tuple(rule[:count] for rule in found.mixture.witnesses)
+    mixture = replace(found.mixture, points=found.mixture.points[:, :size], witnesses=rules)
+    history = tuple(replace(step, x=step.x[:size]) for step in found.history)
+    return replace(found, x=found.x[:size], mixture=mixture, history=history, constraints=())
+
+
+@dataclass(frozen=True, eq=False)
+class _Bands(BoundConstraint):
+    """A parity whose constraints for the solver are written out."""
+
+    rows: list[Constraint] = field(default_factory=list)
+    linear: bool = True
+
+    def for_solver(self, oracle: RuleOracle) -> list[Constraint]:
+        return self.rows
+
+    @property
+    def solved_as_stated(self) -> bool:
+        return self.linear
+
+
+class _WithLevels(RuleOracle):
+    """The groups' rules, and a box of levels. The box poses as further, empty groups."""
+
+    def __init__(self, groups: RuleOracle, figures: Sequence[Figure], tolerance: float) -> None:
+        self.groups, self.figures = groups, figures
+        self.truth, self.size = groups.truth, groups.size
+        self.heuristic, self.condition = groups.heuristic, groups.condition
+        base, shares = groups.space.base, groups.space.shares
+        self._added = math.ceil(len(figures) / base.size)
+        self._factors = len(shares) + self._added
+        self.space = Groups(base, shares + (0.0,) * self._added)
+        self.ends = np.zeros((2, self._added * base.size))
+        for k, figure in enumerate(figures):  # any band holds the first group's figure
+            form = next(iter(figure.values()))
+            assert isinstance(form, BoundRatios)
+            ratios = np.array(form.parts[0].ranges()) / form.denominator_ranges[0]
+            self.ends[:, k] = np.sort(form.combined(ratios)) - (tolerance, 0.0)
+
+    def extended(self, rules: Array, points: Array) -> tuple[Array, Array]:
+        """Give each point the levels that suit it: the least value of each figure."""
+        levels = np.zeros((len(points), self.ends.shape[1]))
+        each = points.reshape(len(points), -1, self.space.base.size)
+        for k, figure in enumerate(self.figures):
+            levels[:, k] = np.min([form.values(each[:, g]) for g, form in figure.items()], axis=0)
+        return self._joined(rules, points, levels.clip(*self.ends))
+
+    def count(self, rules: Array) -> tuple[Array, Array]:
+        return self.extended(*self.groups.count(rules[:, : len(self.groups.space.shares)]))
+
+    def answer(self, directions: Array) -> tuple[Array, Array]:
+        own, rises = np.split(directions, [self.groups.space.size], axis=1)
+        return self._joined(*self.groups.answer(own), np.where(rises > 0, *self.ends[::-1]))
+
+    def decision(self, rule: Array) -> Decider:
+        return self.groups.decision(rule[: len(self.groups.space.shares)])
+
+    def _joined(self, rules: Array, points: Array, levels: Array) -> tuple[Array, Array]:
+        blank = np.zeros((len(rules), self._added, *rules.shape[2:]))
+        return np.concatenate([rules, blank], axis=1), np.hstack([points, levels])
+
+
+def _bands(problem: MetricProblem, levels: Array, oracle: _WithLevels) -> list[Constraint]:
+    """Return a floor and a ceiling for each figure in each group. The linear ones are stacked."""
+    space, place = oracle.space, oracle.groups.space.size
+    rows, curved = [], []
+    for (figure, tolerance), level in zip(problem.figures, levels, strict=True):
+        free = is_linear_figure(figure)
+        low, high = (0.0, tolerance) if free else (level, level + tolerance)
+        for sign, end in [(1.0, low), (-1.0, high)]:
+            side, own = Constraint(None, ">=" if sign > 0 else "<=", end), []
+            for group, form in figure.items():
+                parts = constraints_with_floor(replace(form, sign=sign), oracle.size, side, end)
+                if all(map(is_linear, parts)):
+                    own += [(group, _slack_rows(part)) for part in parts]
+                else:
+                    placed = replace(form, sign=sign).on(space.only(group))
+                    inside = end + sign * GUARD * tolerance
+                    curved += constraints_with_floor(placed, oracle.size, side, inside)
+            if own:
+                rows.append(_placed(own, space, place, -sign if free else 0.0))
+        place += free
+    if not rows:
+        return curved
+    slacks = Affine.stack(rows)
+    if math.prod(slacks.matrix.shape) <= DENSE_ENTRIES:
+        slacks = replace(slacks, matrix=dense(slacks.matrix))
+    return [Constraint(MinOfRatios(slacks, slacks.scaled(0.0).shifted(1.0)), ">=", 0.0), *curved]
+
+
+def _slack_rows(constraint: Constraint) -> Affine:
+    ratios: SumOfRatios | MinOfRatios = constraint.quantity
+    return ratios.slack_rows(constraint.sign, constraint.level)
+
+
+def _placed(rows: list[tuple[int, Affine]], space: Groups, place: int, slope: float) -> Affine:
+    """Write each group's rows on whole points, with that slope in the level at `place`."""
+    from scipy import sparse
+
+    groups = np.concatenate([np.full(len(own), group) for group, own in rows])
+    stack = Affine.stack([own for _, own in rows])
+    row, column, values = entries(stack.matrix)
+    shape = len(stack), space.size
+    matrix = sparse.csr_array((values, (row, column + groups[row] * space.base.size)), shape)
+    if slope:
+        where = np.arange(len(stack)), np.full(len(stack), place)
+        matrix = matrix + sparse.csr_array((np.full(len(stack), slope), where), shape)
+    return Affine(matrix, stack.offset, (space.size,))
