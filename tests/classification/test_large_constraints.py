@@ -33,7 +33,7 @@ def test_a_large_table_takes_fewer_passes_and_scores_as_well(more, monkeypatch):
 @pytest.mark.parametrize("groups", [None, Y[::-1] % 2])
 def test_a_time_limit_gives_the_best_feasible_rule_so_far(groups, monkeypatch):
     scores = []
-    for ticks in (30, 100):
+    for ticks in (10, 40):
         monkeypatch.setattr("time.monotonic", itertools.count().__next__)
         with pytest.warns(UserWarning, match="time_limit"):
             rule = fo.tune(Y, PROBA, constraints=FLOOR, sensitive_features=groups, time_limit=ticks)

@@ -29,7 +29,7 @@ WORK = 2**23
 #: Under constraints the steps fall from the first to the second.
 WIDEST_STEP, FINEST_STEP = 0.3, 0.01
 #: There are then at least so many rounds, and more where few classes make them cheap.
-ROUNDS, CLASS_ROUNDS = 8, 160
+ROUNDS, CLASS_ROUNDS = 8, 128
 #: The most classes that one round changes. More take turns.
 MOVED_CLASSES = 32
 #: The changes do not add up exactly, so aim to clear each constraint by these shares of their sum.
