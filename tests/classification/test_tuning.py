@@ -232,14 +232,16 @@ def test_it_is_silent_unless_asked(capsys, caplog):
 @pytest.mark.parametrize("metric", ["macro_f1", "cohen_kappa"])
 def test_ctrl_c_keeps_the_best_rule_so_far(metric, monkeypatch):
     y, proba = sample()
-    count, calls = sample_module.Sample.count, itertools.count()
+    count, calls, last = sample_module.Sample.count, itertools.count(1), None
 
     def interrupted(self, rules):
-        if next(calls) == 3:  # after argmax, the seeds and one answer of the oracle's
+        if next(calls) == last:
             raise KeyboardInterrupt
         return count(self, rules)
 
     monkeypatch.setattr(sample_module.Sample, "count", interrupted)
+    fo.tune(y, proba, metric)
+    calls, last = itertools.count(1), next(calls) - 1
     with pytest.warns(UserWarning, match="interrupted"):
         rule = fo.tune(y, proba, metric)
     assert rule.result.status is fo.Status.LIMIT_REACHED
@@ -320,3 +322,26 @@ def test_validate_does_not_take_margins_for_a_matrix():
         fo.validate(
             fo.tune(y, p).result, fo.Metric("macro_f1").objective([3, 3]), fo.PluginOracle(p, y)
         )
+
+
+@pytest.mark.parametrize("metric", ["matthews_corrcoef", "cohen_kappa", "g_mean", "f1_of_means"])
+@pytest.mark.parametrize("power", [1.0, 3.0], ids=["calibrated", "overconfident"])
+def test_a_crude_search_over_class_weights_does_no_better(metric, power):
+    score, leads = fo.Metric(metric).score_confusion, []
+    for seed in range(4):
+        y, proba = sample(2000, seed, priors=[45, 30, 15, 10])
+        proba = proba**power / (proba**power).sum(axis=1, keepdims=True)
+        weights = np.exp(np.random.default_rng(seed).normal(0, 0.3, (40, 4)))
+        tried = [np.bincount(4 * y + (proba * w).argmax(axis=1), None, 16) for w in weights]
+        crude = max(score(counts.reshape(4, 4)) for counts in tried)
+        leads.append(fo.tune(y, proba, metric).score_after - crude)
+    assert np.mean(leads) > -0.001
+
+
+def test_a_class_of_few_rows_keeps_the_weight_that_the_g_mean_calls_for():
+    """At the optimum a class weighs 1 / (support * recall), and its few rows are all found."""
+    for seed in range(4):
+        y, proba = sample(6000, seed, priors=[3000, 2000, 1000, 8], separation=2.5)
+        rule = fo.tune(y, proba, "g_mean")
+        weights = rule.decisions[0].gains * np.bincount(y)
+        assert weights[3] > weights[:3].mean() / 2

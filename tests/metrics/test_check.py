@@ -30,7 +30,8 @@ def test_the_solver_and_guarantee_are_those_of_a_real_solve(name, solver, used, 
     solve = fo.maximize if metric.greater_is_better else fo.minimize
     result = solve(metric.objective(D.supports), D)
     assert (report.solver, result.solver) == (solver, used)
-    assert fo.tune(*fo.datasets.make_probabilities(300), metric).result.solver == used
+    tuned = fo.tune(*fo.datasets.make_probabilities(300), metric).result
+    assert tuned.solver == used.replace("branch_and_bound", "frank_wolfe")  # it tries no proof
     assert report.guarantee.startswith(guarantee)
     assert (result.status is fo.Status.OPTIMAL) == (guarantee == "the global optimum")
 

@@ -1,5 +1,6 @@
 """Any differentiable formula is a metric. Each is checked against the same formula on numbers."""
 
+import itertools
 import pickle
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from scipy.optimize import minimize
 from sklearn import metrics as sk
 
 import fracopt as fo
+from fracopt.metrics.formula import Recorded
 from tests.metrics.helpers import counts, random_confusion
 
 FORMULAS = {
@@ -138,6 +140,30 @@ def test_slices_pick_the_cells_that_numpy_picks(cells, n):
         return np.sqrt(c[cells]) @ np.arange(1, len(c[cells]) + 1)
 
     assert fo.Metric(formula).score_confusion(C) == pytest.approx(formula(C))
+
+
+KINKED = {
+    "sum and minimum": lambda c: (2 * c.tp / (c.predicted + c.actual)).mean() + c.recall.min(),
+    "sum of minima": lambda c: np.minimum(c.precision, c.recall).sum(),
+    "counting error": lambda c: c.tp.sum() - abs(c.predicted - c.actual).sum(),
+    "hinge": lambda c: c.tp.sum() - 3 * max(0, 0.8 - c.recall[2]),
+}
+
+
+@pytest.mark.parametrize("name", KINKED)
+def test_a_formula_with_kinks_tunes_as_well_as_a_grid_and_in_few_steps(name, monkeypatch):
+    y, proba = fo.datasets.make_probabilities(2000, priors=[60, 28, 12], random_state=5)
+    calls, gradient = [], Recorded.outer_gradient
+    monkeypatch.setattr(Recorded, "outer_gradient", lambda *a: calls.append(1) or gradient(*a))
+    rule, formula = fo.tune(y, proba, KINKED[name]), KINKED[name]
+
+    def score(predicted):
+        return formula(numbers(np.bincount(3 * y + predicted, None, 9).reshape(3, 3) / len(y)))
+
+    grid = itertools.product([1], *[np.exp(np.linspace(-1, 2.5, 20))] * 2)
+    assert rule.score_after == pytest.approx(score(rule.predict(proba)))
+    assert rule.score_after > max(score((proba * w).argmax(axis=1)) for w in grid) - 0.005
+    assert len(calls) < 600
 
 
 def test_a_long_python_sum_and_an_entropy():

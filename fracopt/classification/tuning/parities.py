@@ -122,7 +122,9 @@ class _WithLevels(RuleOracle):
 
     def answer(self, directions: Array) -> tuple[Array, Array]:
         own, rises = np.split(directions, [self.groups.space.size], axis=1)
-        return self._joined(*self.groups.answer(own), np.where(rises > 0, *self.ends[::-1]))
+        return self._joined(
+            *self.groups.answer(own), np.where(rises > 0, self.ends[1], self.ends[0])
+        )
 
     def decision(self, rule: Array) -> Decider:
         return self.groups.decision(rule[: len(self.groups.space.shares)])

@@ -44,7 +44,7 @@ NEWTON_LENGTHS = np.array([0.25, 0.5, 1.0, 1.5, 2.5, 4.0])
 class _Options(NamedTuple):
     """Each array is by option, then by group. The first option is the present rule."""
 
-    rule: Callable[[Array], Array]  # the rule that takes one option of each group
+    rule: Callable[[NDArray[np.intp]], Array]  # the rule that takes one option of each group
     points: Array
     figures: Array  # NaN where a group lacks one
 
@@ -173,12 +173,12 @@ class _Thresholds:
         pairs = zip(self.tables, places.T, strict=True)
         points = np.stack([table.points[own] for table, own in pairs], axis=1) @ self.to_point
 
-        def rule(choice: Array) -> Array:
+        def rule(choice: NDArray[np.intp]) -> Array:
             return np.array([self.tables[g].rule(places[k, g]) for g, k in enumerate(choice)])
 
         return _Options(rule, points, _figures(self.problem, points))
 
-    def move(self, options: _Options, choice: Array, low: Array, widths: Array) -> None:
+    def move(self, options: _Options, choice: NDArray[np.intp], low: Array, widths: Array) -> None:
         self.present = self.places[choice, np.arange(len(choice))]
 
 
@@ -206,7 +206,7 @@ class _Changes:
             lambda choice: rules[choice, np.arange(count)], points, _figures(self.problem, points)
         )
 
-    def move(self, options: _Options, choice: Array, low: Array, widths: Array) -> None:
+    def move(self, options: _Options, choice: NDArray[np.intp], low: Array, widths: Array) -> None:
         """Fit each group's figures as linear in the changes, and aim at the bands' middles."""
         self.present, groups = options.rule(choice), np.arange(len(choice))
         if not len(widths):

@@ -72,7 +72,7 @@ def meet_constraints_at_once(candidates: Candidates, problem: MetricProblem) -> 
         rule, point = candidates.rules[current], candidates.points[current]
         if constraint.shortfalls(point):
             sensitivity = _sensitivity(candidates, constraint.metric, point)
-            indicator = np.eye(1, len(sensitivity), sensitivity.argmax())[0]
+            indicator = np.eye(1, len(sensitivity), int(sensitivity.argmax()))[0]
             _scan(candidates, problem, rule, indicator)
             current = len(candidates) - 1
 

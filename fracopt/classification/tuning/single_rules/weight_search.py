@@ -40,7 +40,7 @@ def search_near_best(candidates: Candidates, problem: MetricProblem) -> None:
     """Add candidates around the best one, for a problem without constraints."""
     oracle = candidates.oracle
     rows = oracle.truth.supports * oracle.size
-    count = min(np.count_nonzero(rows >= LEAST_ROWS), MOVED_CLASSES, WORK // oracle.cells)
+    count = min(int((rows >= LEAST_ROWS).sum()), MOVED_CLASSES, WORK // oracle.cells)
     if count < 2:
         return
     commonest = np.argsort(-rows, kind="stable")[:count]
