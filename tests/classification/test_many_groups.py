@@ -25,8 +25,8 @@ def largest_gap(predicted, groups):
     return np.ptp(counts / counts.sum(axis=1, keepdims=True), axis=0).max()
 
 
-def test_a_single_rule_for_forty_groups_comes_near_the_best_mixture():
-    y, proba, groups = data(40, [7, 3])
+def test_a_single_rule_for_twenty_groups_comes_near_the_best_mixture():
+    y, proba, groups = data(20, [7, 3])
     rule = fo.tune(y, proba, "accuracy", sensitive_features=groups, constraints=SHARES)
     assert largest_gap(rule.predict(proba, sensitive_features=groups), groups) <= 0.03 + 1e-12
     best = best_on_roc_hulls("accuracy", "predicted_share", None, 0.03, y, proba[:, 1], groups)

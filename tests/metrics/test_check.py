@@ -17,7 +17,7 @@ SUPPORTS, LABELS = [70, 20, 10], ["a", "b", "c"]
         ("g_mean", "Frank-Wolfe", "frank_wolfe", "the global optimum"),
         ("min_recall", "generalized Dinkelbach", "generalized_dinkelbach", "the global optimum"),
         ("min_f1", "generalized Dinkelbach", "generalized_dinkelbach", "the global optimum"),
-        ("macro_f1", "Frank-Wolfe on the sum itself", "branch_and_bound", "a stationary point"),
+        ("macro_f1", "Frank-Wolfe on the sum itself", "frank_wolfe", "a stationary point"),
         ("matthews_corrcoef", "Frank-Wolfe", "frank_wolfe", "none"),
     ],
 )
@@ -28,10 +28,10 @@ def test_the_solver_and_guarantee_are_those_of_a_real_solve(name, solver, used, 
     metric = named(name, 3)
     report = metric.check(D.supports)
     solve = fo.maximize if metric.greater_is_better else fo.minimize
-    result = solve(metric.objective(D.supports), D)
+    result = solve(metric.objective(D.supports), D, certify=False)
     assert (report.solver, result.solver) == (solver, used)
     tuned = fo.tune(*fo.datasets.make_probabilities(300), metric).result
-    assert tuned.solver == used.replace("branch_and_bound", "frank_wolfe")  # it tries no proof
+    assert tuned.solver == used
     assert report.guarantee.startswith(guarantee)
     assert (result.status is fo.Status.OPTIMAL) == (guarantee == "the global optimum")
 

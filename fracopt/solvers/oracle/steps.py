@@ -26,6 +26,9 @@ PROBE = 1e-7
 FLAT = 1e-9
 #: Newton's method needs a few steps per atom; the oracle is asked again if these run out.
 MAX_NEWTON_STEPS = 50
+#: Near a smooth peak a few steps still refine the point without changing the value. At a kink
+#: such steps would go on for ever.
+MAX_IDLE_STEPS = 5
 #: Steps that lower the value by less than this share of it are level, as far as float64 can tell.
 LEVEL = 1e-14
 #: A line search along Newton's direction ends at this share of its first slope, since the next
@@ -96,10 +99,13 @@ def corrective(
 ) -> Array:
     """Re-optimize the weights of all stored atoms, by Newton's method on the atoms in use."""
     weights = vanilla(objective, outcomes, weights, new, tol)
+    value, idle = -np.inf, 0
     for _ in range(MAX_NEWTON_STEPS):
-        if clock.out_of_time():
-            break
         here = weights @ outcomes
+        before, value = value, float(objective.outer(here))
+        idle = idle + 1 if value - before <= LEVEL * abs(value) < np.inf else 0
+        if idle == MAX_IDLE_STEPS or clock.out_of_time():
+            break
         slopes, smooth = finite_slopes(objective, here)
         rises = (outcomes - here) @ slopes
         best = int(rises.argmax())
