@@ -1,12 +1,12 @@
 """STAMP's batch form: Dinkelbach's method over linear models, with all the data at hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fracopt.core.arrays import Array, Matrix
-from fracopt.streaming.cuts import best_cut
+from fracopt.streaming.cuts import Rows, best_cut, can_overfit, held_out_scores
 from fracopt.streaming.goals import Goal
 from fracopt.streaming.hinge import HingeSolver, Standardized
 
@@ -33,7 +33,23 @@ class BatchModel:
         return np.asarray(self.coef[columns])
 
 
-def fit_batch(X: Matrix, labels: Any, goal: Goal, radius: float, surrogate: bool) -> BatchModel:
+def fit_batch(
+    X: Matrix, labels: Any, goal: Goal, radius: float, surrogate: bool, rng: np.random.Generator
+) -> BatchModel:
+    """Run Dinkelbach's method, and move the cut to held-out scores if the model can overfit."""
+
+    def train(rows: Rows) -> BatchModel:
+        return _dinkelbach(X[rows], labels[rows], goal, radius, surrogate)
+
+    model = _dinkelbach(X, labels, goal, radius, surrogate)
+    if surrogate or not can_overfit(model.coef, labels):
+        return model
+    masses, edges = _tally(*held_out_scores(train, X, labels, model.coef, rng))
+    supports = np.bincount(labels).astype(np.float64)
+    return replace(model, intercept=-best_cut(goal, supports, masses, edges, -model.intercept)[0])
+
+
+def _dinkelbach(X: Matrix, labels: Any, goal: Goal, radius: float, surrogate: bool) -> BatchModel:
     """Alternate between the best model for a level and that model's level, while levels rise."""
     supports = np.bincount(labels).astype(np.float64)
     signs = 2.0 * labels - 1

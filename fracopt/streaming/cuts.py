@@ -1,12 +1,26 @@
 """Where to part the two classes on a line of scores."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
 
-from fracopt.core.arrays import Array
+import numpy as np
+from numpy.typing import NDArray
+
+from fracopt.core.arrays import Array, Matrix, is_sparse
 from fracopt.streaming.goals import Goal
 
 #: Gains of less than about this many points of the rarer class are no reason to move a cut.
 NEGLIGIBLE_POINTS = 0.25
+#: With fewer rows of the rarer class for each feature, a model scores its own rows too well.
+ROWS_PER_FEATURE = 3
+#: Of this many folds, only as many are fitted as hold out that many rows of the rarer class.
+FOLDS, ENOUGH_HELD_OUT = 5, 500
+
+Rows: TypeAlias = NDArray[np.intp]
+
+
+class LinearModel(Protocol):
+    def weights(self) -> Array: ...
 
 
 def best_cut(
@@ -28,3 +42,42 @@ def best_cut(
     )
     nearest = good[np.abs(edges[good] - preferred).argmin()]
     return float(edges[nearest]), recalls[nearest]
+
+
+def can_overfit(weights: Array, labels: NDArray[np.uint8]) -> bool:
+    """Tell whether the cut should be placed on held-out scores, and there are rows to hold out."""
+    return bool(1 < np.bincount(labels).min() < ROWS_PER_FEATURE * np.count_nonzero(weights))
+
+
+def held_out_scores(
+    train: Callable[[Rows], LinearModel],
+    X: Matrix,
+    labels: NDArray[np.uint8],
+    weights: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, NDArray[np.uint8]]:
+    """Return out-of-fold estimates of ``X @ weights`` on new rows, with those rows' labels.
+
+    The folds' models are aligned with `weights` by their mean score on the rows that they learned.
+    """
+    folds = np.lexsort([rng.permutation(len(labels)), labels]).argsort() % FOLDS
+    needed = np.ceil(FOLDS * ENOUGH_HELD_OUT / np.bincount(labels).min())
+    scores = np.empty(len(labels))
+    for fold in np.unique(folds[folds < needed]):
+        held = folds == fold
+        own = linear_scores(X, train(np.flatnonzero(~held)).weights())
+        scores[held] = own[held] - _trimmed_mean(own[~held])
+    centre = _trimmed_mean(linear_scores(X, weights))
+    return scores[folds < needed] + centre, labels[folds < needed]
+
+
+def linear_scores(X: Matrix, weights: Array) -> Array:
+    """Return ``X @ weights``. einsum converts float32 piecemeal, where @ would copy all of X."""
+    return np.asarray(X @ weights if is_sparse(X) else np.einsum("ij,j->i", X, weights))
+
+
+def _trimmed_mean(scores: Array) -> float:
+    """Return the mean of the scores, without those that are far beyond the others."""
+    low, high = np.quantile(scores, [0.05, 0.95], method="nearest")
+    reach = 3 * (high - low)
+    return float(scores[(low - reach <= scores) & (scores <= high + reach)].mean())

@@ -9,8 +9,9 @@ from fracopt.core.arrays import Array
 from fracopt.core.errors import DenominatorError
 from fracopt.core.objective import Composite
 from fracopt.core.problem import is_one_ratio
-from fracopt.metrics.labels import brief
-from fracopt.metrics.metric import Metric, MetricLike, as_metric
+from fracopt.metrics.labels import brief, default_positive
+from fracopt.metrics.metric import Metric, MetricLike, as_metric, express
+from fracopt.metrics.truth import Truth
 from fracopt.streaming import kernels
 
 #: Relative differences below this are rounding.
@@ -64,8 +65,12 @@ class Goal:
     @staticmethod
     def of(definition: MetricLike, labels: list[Any], pos_label: Any) -> "Goal":
         metric = as_metric(definition)
-        if pos_label is None:
-            pos_label = labels[1] if metric.pos_label is None else metric.pos_label
+        if pos_label is None and metric.pos_label is None:
+            truth = Truth(PROBE_SUPPORTS[0], labels, ranks=np.arange(2.0))
+            _, about_one_class = express(Metric(metric, pos_label=labels[1]), truth)
+            pos_label = default_positive(labels) if about_one_class else labels[1]
+        elif pos_label is None:
+            pos_label = metric.pos_label
         elif metric.pos_label is not None and metric.pos_label != pos_label:
             raise ValueError(
                 f"pos_label is {pos_label!r}, but the metric's own is {metric.pos_label!r}."

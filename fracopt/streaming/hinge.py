@@ -1,10 +1,13 @@
-"""The inner problem of batch STAMP: a weighted hinge loss, minimized over a ball."""
+"""The inner problem of batch STAMP: a weighted hinge loss, minimized over a ball.
+
+cvxpy with Clarabel reaches the same loss, but takes tens of times as long on thousands of rows.
+"""
 
 import numpy as np
 from scipy import optimize, sparse
 
 from fracopt.core.arrays import Array, Matrix, dense, is_sparse
-from fracopt.streaming.kernels import COMMON, MIN_MAGNITUDE
+from fracopt.streaming.kernels import COMMON, GROWTH, MIN_MAGNITUDE, ROUNDING
 
 #: Rounds of the method of multipliers, and L-BFGS iterations in each. They bound the cost on
 #: ill-conditioned data; any model is feasible, and its level is measured, not assumed.
@@ -13,6 +16,8 @@ MAX_ROUNDS, MAX_ITERATIONS = 30, 60
 SMOOTHING = 0.1
 #: Stop when a round changes the loss, which is at most 1, by less than this.
 TOLERANCE = 1e-6
+#: This share of a feature's values, at each end, is kept within GROWTH times the others' range.
+TAIL = 0.02
 
 
 class Standardized:
@@ -27,15 +32,17 @@ class Standardized:
         X = X.tocsc() if is_sparse(X) else X
 
         block = np.ascontiguousarray(dense(X[:, common]))
-        first = block[0].copy()
-        block -= first  # so that a constant feature becomes exactly 0
+        low, high = np.quantile(block, [TAIL, 1 - TAIL], axis=0, method="nearest")
+        reach = np.where(high - low > ROUNDING * np.abs(high), GROWTH * (high - low), np.inf)
+        block = np.clip(block, low - reach, high + reach)
+        block -= low  # so that a constant feature becomes exactly 0
         mean = block.mean(axis=0)
         block -= mean
-        rest = sparse.csr_array(X[:, rare], dtype=np.float64)
-        largest = np.zeros(len(rare))
-        np.maximum.at(largest, rest.indices, np.abs(rest.data))
-        spread = np.concatenate([np.sqrt(np.einsum("ij,ij->j", block, block) / n), largest])
-        self.centre = first + mean
+        self.centre = low + mean
+        deviation = np.sqrt(np.einsum("ij,ij->j", block, block) / n)
+        deviation[deviation <= ROUNDING * np.abs(self.centre)] = 0
+        rest, largest = _without_outliers(sparse.csc_array(X[:, rare], dtype=np.float64))
+        spread = np.concatenate([deviation, largest])
         self.scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread >= MIN_MAGNITUDE)
         self.block, self.rest, self.rest_transposed = block, rest, rest.T
 
@@ -51,6 +58,18 @@ class Standardized:
         coef = np.zeros(self.n_features)
         coef[self.columns] = scaled = w * self.scale
         return coef, bias - float(scaled[: len(self.centre)] @ self.centre)
+
+
+def _without_outliers(columns: sparse.csc_array) -> tuple[sparse.csr_array, Array]:
+    """Return rare features with their outliers clipped, and the largest size left in each."""
+    columns.eliminate_zeros()
+    counts, sizes = np.diff(columns.indptr), np.abs(columns.data)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    ordered, last = sizes[np.lexsort([sizes, owners])], columns.indptr[1:] - 1
+    usual = ordered[last - np.ceil(TAIL * (counts - 1)).astype(np.intp)]
+    largest = np.minimum(ordered[last], GROWTH * usual)
+    columns.data = np.clip(columns.data, -largest[owners], largest[owners])
+    return columns.tocsr(), largest
 
 
 class HingeSolver:

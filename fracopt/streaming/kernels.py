@@ -31,7 +31,9 @@ FEATURE = np.dtype(
         ("lag", "f8"),
         ("scale", "f8"),
         ("nonzeros", "u4"),  # the count stops at MAX_NONZEROS
-        ("slot", "u4"),  # 1 + its place among the centred features, or 0
+        # Positive: 1 + its place among the centred features. Otherwise: minus the number of its
+        # latest values that were SMALL.
+        ("slot", "i4"),
     ]
 )
 
@@ -46,7 +48,7 @@ CENTRED = np.dtype(
         ("energy", "f8"),  # the sum of (x - centre)^2
         ("limit", "f8"),  # the energy beyond which centre and scale are estimated again
         ("largest", "f8"),
-        ("low", "f8"),  # the range of the values from TRUSTED_POINTS to REVIEW_POINTS
+        ("low", "f8"),  # the range of the values from TRUSTED_POINTS until the review; then infinite
         ("high", "f8"),
     ]
 )
@@ -92,10 +94,15 @@ PRIOR_POINTS = 16
 #: A scale is estimated again when the energy, or a rare feature's size, has grown by this factor.
 GROWTH = 2.0
 #: Once a feature's scale rests on so many values, a new one counts as at most OUTLYING scales from
-#: the centre. A true change of scale still gets through, in a few steps.
+#: the centre, or GROWTH if the feature is rare. A true change of scale gets through in a few steps.
 TRUSTED_POINTS, OUTLYING, GROSS = 16, 30.0, 1000.0
-#: An outlier among the first values shows at this count, by a scale wider than all the later ones.
+#: An outlier among the first values shows by a scale wider than all the later ones. The scale is
+#: reviewed at this count, or as soon after it as the later values differ.
 REVIEW_POINTS = 48
+#: In a rare feature it shows by a run of this many values, each below this share of the scale.
+SMALL_RUN, SMALL = 8, 0.125
+#: A feature whose spread is below this share of its size is constant but for rounding.
+ROUNDING = 1e-13
 #: The most that 32 bits hold. It shows a feature to be common in streams of up to 3e10 points.
 MAX_NONZEROS = 2**32 - 1
 #: Smaller values count as 0, since their squares would underflow.
@@ -131,7 +138,7 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 def make_room(width: int, is_dense: bool) -> tuple[Any, Any, Any]:
     """Return work space: for one standardized row's columns and values, and for `_learn_calm`."""
     # Untouched pages cost nothing.
-    return np.empty(width, np.uint32), np.empty(width), np.empty((10, width * is_dense))
+    return np.empty(width, np.uint32), np.empty(width), np.empty((12, width * is_dense))
 
 
 # These allocate nothing, so they can do without numba's reference counts, whose atomic
@@ -177,8 +184,8 @@ def learn(
             column = _index(k if is_dense else indices[_index(start + k)])
             feature = features[column]
             feature.nonzeros += feature.nonzeros < MAX_NONZEROS
-            if feature.slot or feature.nonzeros >= enough:
-                if feature.slot == 0:
+            if feature.slot > 0 or feature.nonzeros >= enough:
+                if feature.slot <= 0:
                     _start_centring(column, feature, centred[state.n_centred], state, seen)
                 centred[_index(feature.slot - 1)].value = x
                 continue
@@ -187,11 +194,14 @@ def learn(
             if feature.scale == 0:
                 feature.scale = 1 / abs(x)
             elif abs(x) * feature.scale > GROWTH:
-                if abs(x) * feature.scale > OUTLYING and feature.nonzeros > TRUSTED_POINTS:
+                if feature.nonzeros > TRUSTED_POINTS:
                     state.outliers += abs(x) * feature.scale > GROSS
                     x *= GROWTH / (abs(x) * feature.scale)
                 _rescale(feature, state, abs(x), 0.0)
             value = x * feature.scale
+            feature.slot = (feature.slot - 1) * (abs(value) < SMALL)
+            if feature.slot == -SMALL_RUN:
+                value = _review_rare(x, feature, state)
             columns[_index(size)], z[_index(size)] = column, value
             size += 1
             current += feature.weight * value
@@ -214,6 +224,7 @@ def _learn_calm(
     n, (order, z, table) = len(features), room
     weight, lag, scale, nonzeros, centre = table[0], table[1], table[2], table[3], table[4]
     total, energy, limit, largest, values = table[5], table[6], table[7], table[8], table[9]
+    low, high = table[10], table[11]  # a value between these needs nothing of `_tamed`
     for slot in range(n):
         entry = centred[slot]
         k, feature = entry.column, features[entry.column]
@@ -223,6 +234,11 @@ def _learn_calm(
         scale[k], nonzeros[k], centre[k] = feature.scale, feature.nonzeros, entry.centre
         total[k], energy[k], limit[k] = entry.total, entry.energy, entry.limit
         largest[k] = entry.largest
+        low[k], high[k] = -math.inf, math.inf
+        if feature.scale > 0:
+            reach = (OUTLYING - 1) / feature.scale  # a little short, to be safe from rounding
+            low[k] = max(entry.low, entry.centre - reach)
+            high[k] = min(entry.high, entry.centre + reach)
     done = 0
     while done < len(rows) and state.shrink >= MIN_SHRINK:
         row, events = data[rows[done] * n : (rows[done] + 1) * n], False
@@ -231,8 +247,8 @@ def _learn_calm(
             x = np.float64(row[k])
             values[k] = x = x if abs(x) >= MIN_MAGNITUDE else np.float64(0)
             deviation = x - centre[k]
-            z[k] = value = deviation * scale[k]
-            events |= (abs(value) > OUTLYING) | (energy[k] + deviation * deviation > limit[k])
+            z[k] = deviation * scale[k]
+            events |= (x < low[k]) | (x > high[k]) | (energy[k] + deviation * deviation > limit[k])
             events |= (x == 0) & (RARE * nonzeros[k] < seen)
         if events:
             break
@@ -281,7 +297,7 @@ def _learn_point(
         entry = centred[_index(slot)]
         feature = features[entry.column]
         x, entry.value = entry.value, 0.0
-        if entry.count <= REVIEW_POINTS or abs(x - entry.centre) * feature.scale > OUTLYING:
+        if entry.high < math.inf or abs(x - entry.centre) * feature.scale > OUTLYING:
             x = _tamed(x, feature, entry, state)
         deviation = x - entry.centre
         entry.count += 1
@@ -393,13 +409,26 @@ def _tamed(x: float, feature: Any, entry: Any, state: Any) -> float:
         x = entry.centre + math.copysign(OUTLYING / feature.scale, distance)
     entry.low, entry.high = min(entry.low, x), max(entry.high, x)
     width = entry.high - entry.low
-    if entry.count == REVIEW_POINTS and 0 < width * feature.scale < 1 / GROWTH:
+    if entry.count < REVIEW_POINTS or width / 4 <= ROUNDING * abs(x):
+        return x
+    if width * feature.scale < 1 / GROWTH:
         state.outliers += width * feature.scale < OUTLYING / GROSS
         centre, spread = (entry.low + entry.high) / 2, width / 4
         _rescale(feature, state, spread, centre - entry.centre)
         entry.centre, entry.total, entry.largest = centre, 0.0, max(-entry.low, entry.high)
         entry.energy = entry.limit = entry.count * spread * spread
+    entry.low, entry.high = -math.inf, math.inf
     return x
+
+
+@compiled(error_model="numpy")
+def _review_rare(x: float, feature: Any, state: Any) -> float:
+    """Mend a scale that an early outlier has set, after a run of small values. Return x scaled."""
+    feature.slot = 0
+    if feature.nonzeros <= REVIEW_POINTS:
+        state.outliers += abs(x) * feature.scale * GROSS < 1
+        _rescale(feature, state, abs(x), 0.0)
+    return float(x * feature.scale)
 
 
 @compiled(error_model="numpy")
@@ -410,7 +439,8 @@ def _restandardize(feature: Any, entry: Any, state: Any) -> None:
     entry.energy = max(entry.energy + shift * (entry.count * shift - 2 * entry.total), 0.0)
     entry.total -= entry.count * shift
     entry.centre, entry.limit = centre, GROWTH * entry.energy
-    _rescale(feature, state, math.sqrt(entry.energy / entry.count), shift)
+    spread = math.sqrt(entry.energy / entry.count)
+    _rescale(feature, state, spread if spread > ROUNDING * abs(centre) else 0.0, shift)
 
 
 @compiled(error_model="numpy")

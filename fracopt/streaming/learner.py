@@ -7,22 +7,23 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fracopt.core.arrays import Array, Matrix, is_sparse, read_only
 from fracopt.core.checks import RandomState, check_count, check_positive, generator
-from fracopt.metrics.labels import Labels
+from fracopt.metrics.labels import Labels, distinct, label_array
 from fracopt.metrics.metric import MetricLike, as_metric
+from fracopt.metrics.tables import refuse_masked
 from fracopt.streaming import kernels
 from fracopt.streaming.chunks import checked_features, known_classes
-from fracopt.streaming.cuts import best_cut
+from fracopt.streaming.cuts import Rows, best_cut, can_overfit, held_out_scores, linear_scores
 from fracopt.streaming.goals import Goal
-from fracopt.streaming.stream import Stream
+from fracopt.streaming.stream import Stream, too_long_for_chance
 
-#: More passes overfit, and make the outcomes that steer the learner look better than they are.
+#: More passes overfit.
 DEFAULT_PASSES = 5
 #: A small set gets more passes, so that the duals or levels settle; a huge one gets fewer.
 MIN_STEPS, MAX_STEPS = 5_000, 2_000_000
@@ -75,15 +76,25 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             X, labels = self._take_all(X, y)
             shuffler = generator(self.random_state)
             steps = min(max(DEFAULT_PASSES * len(labels), MIN_STEPS), MAX_STEPS)
-            self._model = Stream(X.shape[1], self._HISTORY)
-            for _ in range(self.n_passes or math.ceil(steps / len(labels))):
-                self._learn(X, labels, shuffler.permutation(len(labels)))
+            passes = self.n_passes or math.ceil(steps / len(labels))
+
+            def train(rows: Rows) -> Stream:
+                stream = Stream(X.shape[1], self._HISTORY)
+                for _ in range(passes):
+                    self._learn(stream, X, labels, shuffler.permutation(rows))
+                return stream
+
+            self._model = train(np.arange(len(labels)))
+            weights = self._model.weights()
+            if passes > 1 and not self.surrogate and can_overfit(weights, labels):
+                self._model.replace_scores(*held_out_scores(train, X, labels, weights, shuffler))
         return self
 
     def partial_fit(self, X: Matrix, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Learn from the next rows of the stream, once each and in the given order.
 
-        How the stream is cut into chunks has no effect on the model. A chunk that is refused
+        How the stream is cut into chunks has no effect on the model, with one exception: if the
+        first chunk with both classes is sorted by class, it is shuffled. A chunk that is refused
         leaves the model as it was.
 
         Parameters
@@ -101,22 +112,24 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             self._model = Stream(X.shape[1], self._HISTORY)
         elif known[0] != self.classes_[0]:  # the second label has turned out to sort first
             self._model.state["counts"] = 0, self._model.seen
-        self._learn(X, labels, np.arange(len(labels)))
-        self._model.warn_of_faults(labels)
+        rows = np.arange(len(labels))
+        if self._model.steps == 0 and _is_sorted(labels):
+            generator(self.random_state).shuffle(rows)
+        self._learn(self._model, X, labels, rows)
+        self._model.warn_of_outliers()
         return self
 
     def decision_function(self, X: Matrix) -> Array:
         """Return ``X @ coef_[0] + intercept_[0]``, which is positive for ``classes_[1]``."""
         check_is_fitted(self)
+        refuse_masked("X", X)
         X = checked_features(validate_data(self, X, reset=False, **_FORMAT))
-        if not is_sparse(X):  # einsum converts float32 piecemeal, where @ would copy all of X
-            scores = np.einsum("ij,j->i", X, self._model.weights())
-        elif X.nnz < X.shape[1]:  # a few wide rows should not pay for every weight
+        if is_sparse(X) and X.nnz < X.shape[1]:  # a few wide rows should not pay for every weight
             terms = X.data[: X.nnz] * self._model.weights(X.indices[: X.nnz])
             rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
             scores = np.bincount(rows, terms, minlength=X.shape[0])
         else:
-            scores = X @ self._model.weights()
+            scores = linear_scores(X, self._model.weights())
         return np.asarray(scores + self.intercept_[0])
 
     def predict(self, X: Matrix) -> Labels:
@@ -182,6 +195,9 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     ) -> tuple[Matrix, Any]:
         """Check a chunk and the parameters; return it with the labels as 0 and 1."""
         self._check_parameters(fresh=known is None)
+        refuse_masked("X", X)
+        if isinstance(y, list | tuple | np.ma.MaskedArray):  # converting these hides missing labels
+            distinct("y", label_array("y", y))
         X, targets = validate_data(self, X, y, reset=known is None, **_FORMAT)
         X = checked_features(X)
         if known is None and targets.dtype.kind not in "biuU":
@@ -208,8 +224,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
                     f"{name} has changed since this stream began. Call fit, or use a new learner."
                 )
 
-    def _learn(self, X: Matrix, labels: Any, rows: Any) -> None:
-        stream = self._model
+    def _learn(self, stream: Stream, X: Matrix, labels: Any, rows: Rows) -> None:
         state = stream.state
         if stream.steps == 0:  # until the second class comes, the loop only gathers statistics
             first = state["counts"].argmax() if stream.seen else labels[rows[0]]
@@ -236,10 +251,22 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if stream.steps == 0:
             return 1.0 if state["counts"][1] else -1.0
         cut = stream.averaged_cut()
-        if not state["surrogate"] and state["histogram"].any(axis=1).all():
+        # Learning begins when the second class arrives, so the first may have had no part in it.
+        learned_both = state["histogram"].any(axis=1).all()
+        if not learned_both and too_long_for_chance(*state["counts"].tolist()):
+            raise ValueError(
+                "The stream so far is sorted by class, so nothing has been learned that tells the "
+                "classes apart. Shuffle the rows, use fit, or carry on with rows of both classes."
+            )
+        if learned_both and not state["surrogate"]:
             edges = kernels.bin_edges()
             cut = best_cut(self._goal, stream.supports, state["histogram"], edges, cut)[0]
         return float(stream.intercept_at(cut))
+
+
+def _is_sorted(labels: NDArray[np.uint8]) -> bool:
+    changes = np.count_nonzero(labels[1:] != labels[:-1])
+    return changes == 1 and too_long_for_chance(*np.bincount(labels).tolist())
 
 
 def check_flag(name: str, value: object) -> None:

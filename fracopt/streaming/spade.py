@@ -41,7 +41,7 @@ class SPADE(StreamLearner):
         was best on recent points. If True, the duals follow the rewards and the intercept is the
         averaged one: the form that the convergence theorem covers.
     random_state
-        Shuffles the passes of `fit`. `partial_fit` uses no randomness.
+        Seeds the shuffles and the folds of `fit`, and the shuffle of a sorted first chunk.
 
     Attributes
     ----------

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from fracopt.core.arrays import Matrix
-from fracopt.core.checks import RandomState
+from fracopt.core.checks import RandomState, generator
 from fracopt.metrics.metric import MetricLike
 from fracopt.streaming import kernels
 from fracopt.streaming.batch import BATCH_RADIUS, LEVELS, fit_batch
@@ -41,7 +41,8 @@ class STAMP(StreamLearner):
         ``"gower_legendre"``, a `Metric`, a function of the confusion matrix, or a `SumOfRatios`
         of one pair of 2-by-2 matrices in the order of ``classes_``. See also `SPADE`.
     pos_label
-        The class that the metric is about: by default the metric's own, or else ``classes_[1]``.
+        The class that the metric is about: by default the metric's own. It may be left out if
+        the labels are 0 and 1, -1 and 1, or booleans.
     step_size
         A factor on the steps, which already adapt to the data.
     radius
@@ -56,9 +57,9 @@ class STAMP(StreamLearner):
         learned one: the form that the convergence theorems cover.
     batch
         If True, `fit` runs Dinkelbach's method, solving each weighted problem on all the data.
-        There is then no `partial_fit`, and `step_size`, `n_passes` and `random_state` play no part.
+        There is then no `partial_fit`, and `step_size` and `n_passes` play no part.
     random_state
-        Shuffles the passes of `fit`. `partial_fit` uses no randomness.
+        Seeds the shuffles and the folds of `fit`, and the shuffle of a sorted first chunk.
 
     Attributes
     ----------
@@ -125,7 +126,8 @@ class STAMP(StreamLearner):
         with self._unchanged_on_error():
             X, labels = self._take_all(X, y)
             radius = self.radius or BATCH_RADIUS
-            self._model = fit_batch(X, labels, self._goal, radius, self.surrogate)
+            rng = generator(self.random_state)
+            self._model = fit_batch(X, labels, self._goal, radius, self.surrogate, rng)
         return self
 
     partial_fit = available_if(_streams)(StreamLearner.partial_fit)

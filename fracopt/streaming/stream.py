@@ -5,14 +5,15 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fracopt.core.arrays import Array, Matrix, is_sparse, read_only_view
 from fracopt.streaming import kernels
 
 #: Checkpoints grow geometrically, by 10% at least, so 2^63 points would not fill this many.
 MAX_CHECKPOINTS = 512
-#: A stream with this many times fewer runs of one label than a shuffled one counts as sorted.
-FEWER_RUNS = 10
+#: Two runs of labels count as sorted if a shuffle would give them less often than this.
+SORTED_CHANCE = 1e-9
 
 _NONE = np.zeros(0, dtype=np.int32)  # CSR's usual index type, so that both share compiled code
 
@@ -27,8 +28,7 @@ class Stream:
         self.state["shrink"], self.state["duals"] = 1.0, 0.5
         self.records = np.zeros(MAX_CHECKPOINTS, dtype=history)
         self.n_records = 0
-        self.runs, self.last = 0, -1  # of equal labels in `partial_fit`, and the latest label
-        self.warned: set[str] = set()
+        self.warned = False  # of an outlier
         self.checkpoint = 0  # the number of steps at which the learner next has a say
         self.intercept: float | None = None  # found on demand, and forgotten at the next point
 
@@ -69,21 +69,15 @@ class Stream:
         self.records[self.n_records] = (self.seen, *values)
         self.n_records += 1
 
-    def warn_of_faults(self, labels: Any) -> None:
-        """Warn, once each, of a sorted stream and of gross outliers. `labels` are the latest."""
-        self.runs += np.count_nonzero(labels[1:] != labels[:-1]) + (labels[0] != self.last)
-        self.last, shuffled = labels[-1], 2 * math.prod(self.state["counts"].tolist()) / self.seen
-        faults = {
-            "The stream seems to be sorted by class, and then the model learns little. Shuffle the "
-            "rows, or use fit.": shuffled > FEWER_RUNS * self.runs,
-            "The stream has an outlier, far beyond its feature's usual range. It was learned from "
-            "as a milder value. Check the data.": self.state["outliers"],
-        }
-        for message in [
-            text for text, found in faults.items() if found and text not in self.warned
-        ]:
-            self.warned.add(message)
-            warnings.warn(message, stacklevel=3)
+    def warn_of_outliers(self) -> None:
+        """Warn, once, that the stream has had a gross outlier."""
+        if self.state["outliers"] and not self.warned:
+            self.warned = True
+            warnings.warn(
+                "The stream has an outlier, far beyond its feature's usual range. It was learned "
+                "from as a milder value. Check the data.",
+                stacklevel=3,
+            )
 
     def learn(self, X: Matrix, labels: Any, rows: Any) -> None:
         """Run the compiled loop over some rows of a checked chunk."""
@@ -100,6 +94,14 @@ class Stream:
         kernels.averaged_weights(table, state["carry"], max(state["mass"], 1.0), weights)
         return weights
 
+    def replace_scores(self, scores: Array, labels: NDArray[np.uint8]) -> None:
+        """Let these values of ``X @ weights()`` stand for the scores of all points so far."""
+        self.intercept = None
+        bins = np.searchsorted(kernels.bin_edges(), scores + self.intercept_at(0.0))
+        for label, masses in enumerate(self.state["histogram"]):
+            counts = np.bincount(bins[labels == label], minlength=kernels.BINS)
+            masses[:] = counts * (masses.sum() / counts.sum())
+
     def averaged_cut(self) -> float:
         """Return the score, on the histogram's axis, at which the averaged bias parts classes."""
         return float(self.state["origin"] - self.state["bias_sum"] / self.state["mass"])
@@ -109,6 +111,13 @@ class Stream:
         centred = self.centred[: self.state["n_centred"]]
         offset = np.sum(self.weights(centred["column"]) * centred["centre"])
         return float(self.state["origin"] - cut - offset)
+
+
+def too_long_for_chance(first_run: int, second_run: int) -> bool:
+    """Tell whether rows of one class, followed by rows of the other, must have been sorted."""
+    orders = math.lgamma(first_run + second_run + 1)
+    orders -= math.lgamma(first_run + 1) + math.lgamma(second_run + 1)
+    return orders > -math.log(SORTED_CHANCE)
 
 
 def _aligned_table(n_features: int) -> Any:
