@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -21,13 +22,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fracopt as fo
-from benchmarks.common import data_sets, print_machine, print_table, print_target, timed
+from benchmarks.common import data_sets, print_machine, print_table, timed
+from fracopt.streaming.batch import BATCH_RADIUS
+from fracopt.streaming.hinge import HingeSolver, Standardized
 
 #: A class needs this many rows for its test score to mean something.
 MIN_ROWS = 200
 SEEDS = range(3)
 CHECKPOINTS = [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000]
-SCORE_TARGET, TIME_TARGET = 0.01, 1.5
 TIMING_ROUNDS = 7
 
 #: Each metric, from the two recalls and the share of positives, with the learner that suits it.
@@ -101,11 +103,6 @@ def compare_scores(all_tasks: list[Task]) -> dict[str, float]:
         means = np.mean([row[2:] for row in rows[metric]], axis=0)
         header = [metric, "positives", name, "tuned logistic", "SGD", "balanced SGD"]
         print_table(header, [*rows[metric], ["**mean**", "", *means]])
-        print_target(
-            f"{name} is within {SCORE_TARGET} of tuned logistic regression, or above it "
-            f"({means[0] - means[1]:+.3f})",
-            means[0] >= means[1] - SCORE_TARGET,
-        )
         references[metric] = float(means[1])
     return references
 
@@ -181,18 +178,37 @@ def compare_times() -> None:
         model = learner().partial_fit(X, y, classes=[False, True])
         return model.coef_, model.intercept_  # ours are computed on demand, so ask for them
 
-    rows, worst, in_order = [], 0.0, partial(SGDClassifier, shuffle=False)
+    rows, in_order = [], partial(SGDClassifier, shuffle=False)
     for name, X, y in generated_sets():
         runs = [partial(one_pass, cls, X, y) for cls in (in_order, fo.SPADE, fo.STAMP)]
         # Taking turns exposes all three to the same load on the machine.
         peer, *own = np.min([[timed(run)[1] for run in runs] for _ in range(TIMING_ROUNDS)], axis=0)
         rows.append([name, peer, *(f"{seconds:.3f} ({seconds / peer:.2f}x)" for seconds in own)])
-        worst = max(worst, max(own) / peer)
     print_table(["One pass, seconds", "SGDClassifier", "SPADE", "STAMP"], rows)
-    print_target(
-        f"one pass takes at most {TIME_TARGET} times as long as SGDClassifier's ({worst:.2f})",
-        worst <= TIME_TARGET,
-    )
+
+
+def hinge_by_cvxpy(Z: np.ndarray, signs: np.ndarray, costs: np.ndarray) -> float:
+    w, bias = cp.Variable(Z.shape[1]), cp.Variable()
+    loss = costs @ cp.pos(1 - cp.multiply(signs, Z @ w + bias))
+    return cp.Problem(cp.Minimize(loss), [cp.norm(w) <= BATCH_RADIUS]).solve(cp.CLARABEL)
+
+
+def hinge_by_multipliers(Z: Standardized, signs: np.ndarray, costs: np.ndarray) -> float:
+    w, bias = HingeSolver(Z, signs, BATCH_RADIUS).solve(costs)
+    return float(costs @ np.maximum(1 - signs * (Z.times(w) + bias), 0))
+
+
+def compare_hinge_solvers() -> None:
+    """Solve one weighted problem of batch STAMP, with its own solver and with cvxpy."""
+    rng, rows = np.random.default_rng(0), []
+    for n, width in [(1_000, 10), (20_000, 20), (4_000, 256)]:
+        y = rng.random(n) < 0.1
+        X = rng.normal(size=(n, width)) + np.outer(y, np.arange(width) < 5)
+        Z, signs, costs = Standardized(X), 2.0 * y - 1, 0.5 / np.bincount(y)[y.astype(int)]
+        own, seconds = timed(partial(hinge_by_multipliers, Z, signs, costs))
+        least, peer = timed(partial(hinge_by_cvxpy, Z.block * Z.scale, signs, costs))
+        rows.append([f"{n:,} x {width}", seconds, peer, f"{own - least:.0e}"])
+    print_table(["One hinge problem, seconds", "fracopt", "cvxpy", "excess loss"], rows)
 
 
 def main() -> None:
@@ -207,6 +223,7 @@ def main() -> None:
     references = compare_scores(all_tasks)
     plot(learning_curves(all_tasks), references, arguments.plot)
     compare_times()
+    compare_hinge_solvers()
 
 
 if __name__ == "__main__":

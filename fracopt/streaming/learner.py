@@ -196,7 +196,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Check a chunk and the parameters; return it with the labels as 0 and 1."""
         self._check_parameters(fresh=known is None)
         refuse_masked("X", X)
-        if isinstance(y, list | tuple | np.ma.MaskedArray):  # converting these hides missing labels
+        if _may_hide_missing_labels(y):
             distinct("y", label_array("y", y))
         X, targets = validate_data(self, X, y, reset=known is None, **_FORMAT)
         X = checked_features(X)
@@ -262,6 +262,13 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             edges = kernels.bin_edges()
             cut = best_cut(self._goal, stream.supports, state["histogram"], edges, cut)[0]
         return float(stream.intercept_at(cut))
+
+
+def _may_hide_missing_labels(y: ArrayLike | None) -> bool:
+    """Tell whether scikit-learn's checks could miss a gap: they find only a NaN among numbers."""
+    if isinstance(y, list | tuple | np.ma.MaskedArray):
+        return True
+    return y is not None and np.asarray(y).dtype == object
 
 
 def _is_sorted(labels: NDArray[np.uint8]) -> bool:

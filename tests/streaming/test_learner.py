@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import joblib
 import numpy as np
@@ -31,7 +32,8 @@ def score(cls, y, predicted):
     return recall_score(y, predicted, average=None).min()
 
 
-@parametrize_with_checks([fo.SPADE(), fo.STAMP(), fo.STAMP(batch=True)])
+# The checks use several pairs of labels, so no one pos_label could serve F1 in all of them.
+@parametrize_with_checks([fo.SPADE(), fo.STAMP("cohen_kappa"), fo.STAMP("cohen_kappa", batch=True)])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -63,6 +65,7 @@ def test_a_stream_may_begin_with_one_class(cls, first, classes):
     X, y = blobs(500)
     y = np.where(y, "yes, longer", "no")
     y[:30] = first
+    cls = partial(cls, pos_label="yes, longer")
     learner = cls().partial_fit(X[:10], [first] * 10, classes=classes)
     learner.partial_fit(X[10:30], y[10:30])
     assert set(learner.predict(X)) == {first}
@@ -211,7 +214,7 @@ def test_scores_are_linear_in_every_format(cls):
 def test_data_frames_keep_their_names(cls):
     X, y = blobs(200)
     frame = pd.DataFrame(X, columns=list("abcd"))
-    learner = cls().partial_fit(frame, pd.Series(np.where(y, "b", "a"), dtype="category"))
+    learner = cls(pos_label="b").partial_fit(frame, pd.Series(np.where(y, "b", "a"), dtype="category"))
     assert set(learner.predict(frame)) == {"a", "b"}
     with pytest.raises(ValueError, match="feature names"):
         learner.partial_fit(frame[list("badc")], np.where(y, "b", "a"))
@@ -266,11 +269,104 @@ def test_one_outlier_does_not_ruin_the_model(learner, row, size):
     assert metric.score(truth, model.predict(new)) > clean - 0.025
 
 
-@pytest.mark.parametrize("chunk", [1, 100, 3000])
-def test_a_sorted_stream_warns_once_and_a_shuffled_one_never(chunk, recwarn):
+def one_flag(density):
+    """Return one feature that is 1 in about this share of the rows, and tells the class."""
+    rng = np.random.default_rng(0)
+    flag = rng.random(8000) < density
+    return flag[:, None] * 1.0, (flag == (density < 0.5)) ^ (rng.random(8000) < 0.02)
+
+
+@pytest.mark.filterwarnings("ignore:The stream has an outlier")
+@pytest.mark.parametrize("density", [0.02, 0.09, 0.16, 0.4, 0.97])
+@pytest.mark.parametrize("size", [25, 1e6, -1e50])
+@pytest.mark.parametrize("position", [0, 2, 14, 40])
+def test_an_outlier_does_not_silence_a_flag(density, size, position):
+    X, y = one_flag(density)
+    spoilt = X.copy()
+    spoilt[np.flatnonzero(X)[position]] = size
+    expected = (X[:, 0] == 1) == (density < 0.5)
+    dense, stored = (fo.STAMP().partial_fit(each, y) for each in (spoilt, sparse.csr_array(spoilt)))
+    assert np.array_equal(dense.predict(X), expected)
+    assert same_model(dense, stored)
+
+
+@pytest.mark.filterwarnings("ignore:The stream has an outlier")
+def test_an_outlier_may_be_the_first_change_of_a_constant_feature():
+    X, y = blobs(6000, gap=3, width=1)
+    X[:200], X[200] = 5.0, 1e9
+    assert f1_score(y[201:], fo.STAMP().partial_fit(X, y).predict(X[201:])) > 0.85
+
+
+@pytest.mark.parametrize("density", [0.09, 0.4])
+def test_an_outlier_does_not_silence_a_feature_in_the_batch_form(density):
+    X, y = one_flag(density)
+    spoilt = X.copy()
+    spoilt[np.flatnonzero(X)[2]] = 1e6
+    assert np.array_equal(fo.STAMP(batch=True).fit(spoilt, y).predict(X), X[:, 0] == 1)
+
+
+@pytest.mark.parametrize("learner", [fo.SPADE(), fo.STAMP(), fo.STAMP(batch=True)], ids=repr)
+def test_a_feature_that_is_constant_but_for_rounding_gets_no_weight(learner):
+    X, y = blobs(2000)
+    shares = np.random.default_rng(0).dirichlet(np.ones(30), 2000)
+    X = np.column_stack([X, np.resize([0.3, 0.1 + 0.2], 2000), -7e8 * shares.sum(axis=1)])
+    assert not learner.fit(X, y).coef_[0, -2:].any()
+    assert np.mean(learner.predict(X.astype(np.float32)) == learner.predict(X)) > 0.999
+
+
+@pytest.mark.parametrize("learner", [fo.SPADE(), fo.STAMP(), fo.STAMP(batch=True)], ids=repr)
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_with_more_features_than_rows_the_cut_suits_new_rows(learner, stored):
+    def wide(rows, seed):
+        X, y = blobs(rows, share=0.15, gap=0, width=500, seed=seed)
+        X[:, :8] += y[:, None]
+        return stored(X * (X > 1) if stored is sparse.csr_array else X + 3), y
+
+    (X, y), (new, truth) = wide(400, 0), wide(2000, 1)
+    scores, metric = learner.fit(X, y).decision_function(new), fo.Metric(learner.metric)
+    best = max(metric.score(truth, scores > cut) for cut in np.quantile(scores, np.r_[0.5:1:0.02]))
+    assert metric.score(truth, scores > 0) > best - 0.06
+
+
+@both
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_sorted_chunk_is_shuffled_and_a_sorted_stream_does_not_predict(cls, direction):
     X, y = shifted_gaussians(3000, 0)
-    for order, expected in [(np.arange(3000), 0), (np.argsort(y), 1)]:
-        model = fo.SPADE()
-        for rows in order.reshape(-1, chunk):
-            model.partial_fit(X[rows], y[rows])
-        assert ["sorted by class" in str(w.message) for w in recwarn] == [True] * expected
+    clean = score(cls, y, cls().partial_fit(X, y).predict(X))
+    order = np.argsort(y)[::direction]
+    assert score(cls, y, cls().partial_fit(X[order], y[order]).predict(X)) > clean - 0.02
+    learner = cls()
+    for label in y[order[[0, -1]]]:
+        learner.partial_fit(X[y == label], y[y == label])
+    with pytest.raises(ValueError, match="sorted by class"):
+        learner.predict(X)
+    learner.partial_fit(*shifted_gaussians(10_000, 1))
+    assert score(cls, y, learner.predict(X)) > clean - 0.02
+
+
+@both
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["a", np.nan] * 2,
+        ("a", "b", None, "b"),
+        np.ma.masked_equal([0, 1, 1, 0], 1),
+        pd.Series(["a", "b", None, "b"], dtype=object),
+        pd.Series(["a", "b", None, "b"], dtype="string"),
+        pd.Series(["a", "b", None, "b"], dtype="category"),
+        pd.Series([True, False, None, True], dtype="boolean"),
+    ],
+)
+def test_a_missing_label_is_refused(cls, method, y):
+    with pytest.raises(ValueError, match=r"missing|masked|NaN"):
+        getattr(cls(), method)(np.eye(4), y)
+
+
+@both
+def test_masked_features_are_refused(cls):
+    X, y = blobs(50)
+    with pytest.raises(ValueError, match="masked"):
+        cls().fit(np.ma.masked_greater(X, 2), y)
+    with pytest.raises(ValueError, match="masked"):
+        cls().fit(X, y).predict(np.ma.masked_greater(X, 2))

@@ -88,7 +88,18 @@ def test_the_metric_and_the_positive_class_steer_the_model(batch):
     strict = flagged(metric=fo.Metric("fbeta", beta=0.3), pos_label="fraud")
     assert recall_score(y, wary) > recall_score(y, strict) + 0.3
     assert precision_score(y, strict) > precision_score(y, wary) + 0.2
-    assert f1_score(y, flagged(pos_label="fraud")) > f1_score(y, flagged())
+    assert f1_score(y, flagged(pos_label="fraud")) > f1_score(y, flagged(pos_label="ok"))
+
+
+@pytest.mark.parametrize("labels", [("ok", "fraud"), (1, 2)])
+def test_only_a_metric_about_one_class_needs_pos_label(labels):
+    X, y = blobs(200)
+    names = np.take(labels, y)
+    with pytest.raises(ValueError, match="pos_label"):
+        fo.STAMP().fit(X, names)
+    for learner in (fo.STAMP("balanced_accuracy"), fo.SPADE()):
+        assert learner.fit(X, names).score(X, names) > 0.7
+    assert np.array_equal(fo.STAMP().fit(X, 2 * y - 1).coef_, fo.STAMP().fit(X, y).coef_)
 
 
 @pytest.mark.parametrize("options", [{}, {"surrogate": True}, {"batch": True}])
