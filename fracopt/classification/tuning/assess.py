@@ -1,27 +1,40 @@
 """`assess`: what tuning will gain on new rows, estimated by cross-fitting."""
 
+import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fracopt.classification.data.probabilities import as_numbers
-from fracopt.classification.rules.assessment import Assessment, HeldOut, assessed, check_confidence
+from fracopt.classification.data.blocks import is_dask
+from fracopt.classification.rules.assessment import (
+    Assessment,
+    assess_counts,
+    check_confidence,
+    counting_space,
+)
+from fracopt.classification.rules.decision import Decider
 from fracopt.classification.rules.groups import ByGroup
+from fracopt.classification.rules.held_out import HeldOut
 from fracopt.classification.rules.rule import Rule
 from fracopt.classification.tuning.constraints import UnmetConstraintsError
 from fracopt.classification.tuning.multilabel import tune_multilabel
 from fracopt.classification.tuning.tune import tune
-from fracopt.core.arrays import is_sparse
 from fracopt.core.checks import RandomState, check_count, generator
 from fracopt.metrics.indicators import is_indicator
 from fracopt.metrics.metric import MetricLike
-from fracopt.metrics.tables import scale_of
+from fracopt.solvers.search import check_time_limit
 
 #: The folds are drawn anew until this many rows have been held out, but at most that many times.
-#: It steadies the estimate where rows are few, and tuning is quick.
+#: It lowers the estimate's variance where rows are few, and tuning is quick.
 HELD_OUT_ROWS, MAX_REPEATS = 3000, 3
+#: Beyond this many rows, random folds are balanced enough, and sorting would take much memory.
+MAX_STRATIFIED_ROWS = 2**18
+#: A fold's time limit when none is left. The tuner then returns the first rule that it can.
+LEAST_SECONDS = 1e-3
 
 
 def assess(
@@ -33,6 +46,7 @@ def assess(
     *,
     tuner: Callable[..., Rule] | None = None,
     random_state: RandomState = 0,
+    time_limit: float | None = None,
     **options: Any,
 ) -> Assessment:
     """Estimate what tuning on these rows will gain on new ones.
@@ -47,7 +61,7 @@ def assess(
         As for the tuner. The rows must be independent, and each is one observation whatever its
         weight.
     cv
-        The number of stratified folds.
+        The number of folds. They are stratified, unless `y` is very long or a Dask array.
     confidence
         That of the intervals.
     tuner
@@ -55,6 +69,8 @@ def assess(
         indicator matrix.
     random_state
         Seeds the folds, the bootstrap and the tuning.
+    time_limit
+        Seconds for all the tuning, which the folds share. Counting and resampling come on top.
     **options
         The tuner's, such as ``constraints``, ``sample_weight`` or ``sensitive_features``.
 
@@ -73,13 +89,16 @@ def assess(
     """
     check_confidence(confidence)
     check_count("cv", cv)
+    check_time_limit(time_limit)
+    deadline = time.monotonic() + (time_limit or math.inf)
     if y is None:
         raise ValueError(
             "assess needs the labels y, since the probabilities cannot judge themselves."
         )
     tuner, rng = tuner or (tune_multilabel if is_indicator(y) else tune), generator(random_state)
-    rule = tuner(y, proba, metric, random_state=rng, **options)
-    return cross_fitted(rule, tuner, y, proba, options, cv, confidence, rng)
+    limit = _share_of_time(deadline, cv + 1)
+    rule = tuner(y, proba, metric, random_state=rng, **options, **limit)
+    return cross_fitted(rule, tuner, y, proba, options, cv, confidence, rng, deadline)
 
 
 def cross_fitted(
@@ -91,81 +110,74 @@ def cross_fitted(
     cv: int,
     confidence: float,
     rng: np.random.Generator,
+    deadline: float,
 ) -> Assessment:
-    """Assess the tuning that gave `rule`, and that has thereby checked all the arguments."""
-    goal, first = rule._goal_with(None, None), rule.decisions[0]
-    proba = proba.tocsr() if is_sparse(proba) else as_numbers(first._table(proba), "proba")
-    before = rule._baseline._decided(proba, None)
-    rows = rule._held_out(
-        y, before.shape, options.get("sample_weight"), options.get("sensitive_features")
-    )
-    count = before.shape[0]
-    if not 2 <= cv <= count:
-        raise ValueError(f"cv must be from 2 to the number of rows, {count}, not {cv}.")
-    targets = (
-        rows.actual if rows.truth.multilabel else y if scale_of(y) else rule.classes[rows.actual]
-    )
-    groups = rows.groups if isinstance(first, ByGroup) else None
+    """Assess the tuning that gave `rule`, and that has thereby checked all the arguments.
 
-    def tuned_on(chosen: Any) -> Rule | None:
-        own = {"sample_weight": rows.weights, "sensitive_features": groups}
-        own = (
-            options
-            | {"classes": rule.classes}
-            | {k: v[chosen] for k, v in own.items() if v is not None}
-        )
-        labels = getattr(targets, "iloc", targets)[chosen]
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UserWarning)  # the whole data has had its say
-                found = tuner(labels, proba[chosen], goal.metric, random_state=rng, **own)
-        except UnmetConstraintsError as error:
-            found = error._rule
+    A row is held out by giving it the weight 0, so that no table is copied.
+    """
+    goal, seed = rule._goal_with(None, None), int(rng.integers(2**63))
+    weights, groups = options.get("sample_weight"), options.get("sensitive_features")
+    rows = HeldOut.of(rule, y, proba, weights, groups, seed)
+    if not 2 <= cv <= len(rows):
+        raise ValueError(f"cv must be from 2 to the number of rows, {len(rows)}, not {cv}.")
+    space = counting_space(goal, rows)
+    shared = options | {"classes": rule._known_order, "random_state": rng}
+
+    def tuned_on(chosen: Any, limit: dict[str, float]) -> list[tuple[float, Decider]]:
+        """Return each decision with its chance. What the rows cannot tune stays untuned."""
+        if np.count_nonzero(rows.class_masses(chosen)) < (1 if rows.truth.multilabel else 2):
+            return [(1.0, rule._baseline)]
+        own = {"sample_weight": chosen if weights is None else rows.weights_of(chosen)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # the whole data has given any warning
+            try:
+                found = tuner(y, rows.table, goal.metric, **shared | own | limit)
+            except UnmetConstraintsError as error:
+                found = error._rule
         if found.result is not None and found.result.interrupted:
             raise KeyboardInterrupt
-        return found
+        decisions = [_for_all_groups(rule, decision) for decision in found.decisions]
+        return list(zip(found.weights.tolist(), decisions, strict=True))
 
-    repeats = min(-(-HELD_OUT_ROWS // count), MAX_REPEATS)
-    after, others = [], []
-    for repeat in range(repeats):
-        folds = _folds(rows, cv, rng)
+    after, others, repeats = 0, 0, 0
+    while repeats < min(math.ceil(HELD_OUT_ROWS / len(rows)), MAX_REPEATS):
+        start, folds = time.monotonic(), rows.beside_table(_folds(rows, cv, rng))
         for fold in range(cv):
-            training = np.flatnonzero(folds != fold)
-            found = tuned_on(training) if _can_tune(rows, training) else None
-            decided = _predictions(found, proba, groups, before)
-            after += [((folds == fold) * weight / repeats, each) for weight, each in decided]
-            others += [
-                ((folds == (fold + 1) % cv) * weight, each)
-                for weight, each in decided
-                if not repeat
-            ]
-    return assessed(goal, rows, [[(1.0, before)], after, others], confidence, rng)
+            for chance, decision in tuned_on(folds != fold, _share_of_time(deadline, cv - fold)):
+                predicted = rows.decide(decision)
+                after += chance * rows.counts(space, predicted, folds == fold)
+                if not repeats:
+                    others += chance * rows.counts(space, predicted, folds == (fold + 1) % cv)
+        repeats += 1
+        if time.monotonic() - start > deadline - time.monotonic():
+            break  # another round would not fit
+    return assess_counts(goal, rows, rule._baseline, [after / repeats, others], confidence, rng)
 
 
-def _folds(rows: HeldOut, cv: int, rng: np.random.Generator) -> Any:
-    """Deal the rows out in turn, by group and class."""
-    shuffled = rng.permutation(len(rows.groups))
-    keys = [shuffled] if rows.truth.multilabel else [shuffled, rows.actual, rows.groups]
-    return np.lexsort(keys).argsort() % cv
+def _share_of_time(deadline: float, tunings: int) -> dict[str, float]:
+    """Return the option that gives the next of several tunings its part of the time left."""
+    if deadline == math.inf:
+        return {}
+    return {"time_limit": max((deadline - time.monotonic()) / tunings, LEAST_SECONDS)}
 
 
-def _can_tune(rows: HeldOut, chosen: Any) -> bool:
-    chosen = chosen if rows.weights is None else chosen[rows.weights[chosen] > 0]
-    actual = rows.actual[chosen]
-    return bool(actual.nnz if rows.truth.multilabel else len(np.unique(actual)) > 1)
+def _folds(rows: HeldOut, cv: int, rng: np.random.Generator) -> NDArray[np.unsignedinteger[Any]]:
+    """Return each row's fold. The rows are dealt out in turn, by group and class if possible."""
+    folds = np.resize(np.arange(cv, dtype=np.min_scalar_type(cv)), len(rows))
+    if rows.truth.multilabel or is_dask(rows.actual) or len(rows) > MAX_STRATIFIED_ROWS:
+        rng.shuffle(folds)
+        return folds
+    keys = [rng.permutation(len(rows)), rows.actual]
+    if rows.groups is not None and not is_dask(rows.groups):
+        keys.append(rows.groups)
+    return folds[np.lexsort(keys).argsort()]
 
 
-def _predictions(
-    rule: Rule | None, proba: Any, groups: Any, before: Any
-) -> list[tuple[float, Any]]:
-    """Return each decision's predictions. What a fold could not tune for stays untuned."""
-    if rule is None:
-        return [(1.0, before)]
-    if groups is None:
-        return [
-            (w, d._decided(proba, None)) for w, d in zip(rule.weights, rule.decisions, strict=True)
-        ]
-    known = rule.decisions[0].groups
-    seen = np.isin(groups, known)
-    each = (d._decided(proba, np.where(seen, groups, known[0])) for d in rule.decisions)
-    return [(w, np.where(seen, own, before)) for w, own in zip(rule.weights, each, strict=True)]
+def _for_all_groups(rule: Rule, decision: Decider) -> Decider:
+    """Complete a fold's decision with the untuned one, for any group that the fold did not see."""
+    if not isinstance(decision, ByGroup):
+        return decision
+    known = dict(zip(decision.groups, decision.decisions, strict=True))
+    groups = rule.decisions[0].groups
+    return ByGroup(groups, tuple(known.get(group, rule._baseline) for group in groups))
