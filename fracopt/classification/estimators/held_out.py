@@ -7,25 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.base import clone
-from sklearn.model_selection import StratifiedShuffleSplit, check_cv
+from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit, check_cv
 from sklearn.utils import _safe_indexing, get_tags
 
 from fracopt.core.arrays import Array, is_sparse
+from fracopt.core.checks import RandomState, generator
 from fracopt.metrics.labels import Codes, Labels, encode
 
 Rows = NDArray[np.intp]
 
-#: The range of the fitted scale of decision scores, in units of their largest spread. The top
-#: keeps every probability distinguishable from 0 and 1, so that no order between rows is lost.
-SCALE_RANGE = (0.5, 30.0)
+#: The range of the fitted scale of decision scores, in units of the median row's spread.
+SCALE_RANGE = (0.01, 30.0)
+#: In that fit a row costs at most this many nats, so that no outlying score decides it.
+MAX_LOSS = 30.0
 
 
 def splits(
-    cv: Any, X: Any, y: Labels, options: dict[str, Any], rng: np.random.Generator
+    cv: Any, X: Any, y: Labels, options: dict[str, Any], random_state: RandomState
 ) -> list[tuple[Rows, Rows]]:
     """Return the folds. A class with fewer rows than folds is simply absent from some."""
+    # A seed is passed on as it is, so that scikit-learn's own splitter repeats the folds.
+    is_seed = isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32
+    seed = random_state if is_seed else int(generator(random_state).integers(2**32))
     if isinstance(cv, Real) and options["groups"] is not None:
         raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
     if isinstance(cv, Integral):
@@ -34,13 +39,13 @@ def splits(
         largest = int(np.unique(y, return_counts=True)[1].max())
         if largest < 2:
             raise ValueError("Every class has only 1 sample, so no row can be held out for tuning.")
-        cv = min(int(cv), largest)
+        cv = StratifiedKFold(min(int(cv), largest), shuffle=True, random_state=seed)
     elif isinstance(cv, Real):
         if not 0 < float(cv) < 1:
             raise ValueError(
                 f"As a share of the rows to hold out, cv must be between 0 and 1, not {cv}."
             )
-        cv = StratifiedShuffleSplit(1, test_size=float(cv), random_state=int(rng.integers(2**32)))
+        cv = StratifiedShuffleSplit(1, test_size=float(cv), random_state=seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class", UserWarning)
         given = list(check_cv(cv, y, classifier=True).split(X, y, **options))
@@ -147,20 +152,18 @@ def fit_scale(scores: Array, codes: Any, weights: Array | None) -> float:
     )
     scores, codes = scores[known], codes[known]
     centred = scores - scores.max(axis=1, keepdims=True)
-    spread = -centred[np.isfinite(centred)].min(initial=0.0)
-    if spread == 0:
+    spreads = -np.min(centred, axis=1, where=np.isfinite(centred), initial=0.0)
+    if not spreads.any():
         return 1.0
+    unit = float(np.median(spreads[spreads > 0]))
 
-    def loss(scale: float) -> float:
-        logs = log_softmax(scale / spread * centred, axis=1)[np.arange(len(codes)), codes]
-        return -float(np.average(logs, weights=None if weights is None else weights[known]))
+    def loss(log_scale: float) -> float:
+        logs = log_softmax(np.exp(log_scale) / unit * centred, axis=1)[np.arange(len(codes)), codes]
+        own = None if weights is None else weights[known]
+        return float(np.average(np.minimum(-logs, MAX_LOSS), weights=own))
 
-    return float(minimize_scalar(loss, bounds=SCALE_RANGE, method="bounded").x / spread)
-
-
-def as_probabilities(values: Array, scale: float | None) -> Array:
-    """Return a model's outputs as probabilities; `scale` is None if they are already."""
-    return values if scale is None else np.asarray(softmax(scale * values, axis=1))
+    best = minimize_scalar(loss, bounds=np.log(SCALE_RANGE), method="bounded")
+    return float(np.exp(best.x) / unit)
 
 
 def take(X: Any, rows: Rows, columns: Rows | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Which of `fit`'s arguments go to the estimator and to the splitter, by scikit-learn's rules."""
 
+import re
 import warnings
 from typing import Any
 
@@ -13,6 +14,9 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 from sklearn.utils.validation import has_fit_parameter
+
+from fracopt.core.arrays import Array
+from fracopt.metrics.labels import Labels
 
 
 def router(owner: Any) -> Any:
@@ -33,36 +37,52 @@ def routed(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the arguments of the estimator's `fit`, and those of the splitter's `split`.
 
-    `own` holds those that the owner names itself, and `others` the rest.
+    `own` holds those that the owner names itself, and `others` the rest. Without metadata routing
+    the weights are left to `fit_on_all_rows`.
     """
     own = {name: value for name, value in own.items() if value is not None}
-    splitting = {"groups": own.get("groups")}
-    if get_config()["enable_metadata_routing"]:
-        if not router(owner).consumes("fit", ["groups"]):
-            own.pop("groups", None)
-        routes = process_routing(owner, "fit", **own, **others)
-        return dict(routes.estimator.fit), splitting | dict(routes.splitter.split)
-    if "sample_weight" not in own:
-        return others, splitting
-    if name := _weight_parameter(owner.estimator):
-        return {name: own["sample_weight"]} | others, splitting
-    warnings.warn(
-        f"{type(owner.estimator).__name__} takes no sample_weight, so the weights are used for "
-        "tuning only.",
-        stacklevel=4,
-    )
-    return others, splitting
+    if not get_config()["enable_metadata_routing"]:
+        return others, {"groups": own.get("groups")}
+    # Groups that no part has asked for are meant for the splitter, which may refuse them.
+    unclaimed = None if router(owner).consumes("fit", ["groups"]) else own.pop("groups", None)
+    routes = process_routing(owner, "fit", **own, **others)
+    return dict(routes.estimator.fit), {"groups": unclaimed} | dict(routes.splitter.split)
 
 
-def _weight_parameter(estimator: Any) -> str | None:
-    """Return the name under which an estimator's `fit` takes sample weights, if it does."""
+def fit_on_all_rows(
+    estimator: Any, X: Any, y: Labels, weights: Array | None, params: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Return a fitted clone, and the arguments that its `fit` took.
+
+    A signature does not tell whether a meta-estimator takes weights. So they are offered, and
+    only the estimator's own refusal leaves them out.
+    """
+    if weights is not None and not get_config()["enable_metadata_routing"]:
+        weighted = {_weight_parameter(estimator): weights} | params
+        try:
+            return clone(estimator).fit(X, y, **weighted), weighted
+        except (TypeError, ValueError) as error:
+            about_weights = re.search("sample.weight", str(error))
+            if has_fit_parameter(estimator, "sample_weight") or not about_weights:
+                raise
+            refusal = str(error).strip().splitlines()[-1]
+        warnings.warn(
+            f"{type(estimator).__name__} takes no sample_weight, so the weights are used for "
+            f"tuning only. It said: {refusal}",
+            stacklevel=4,
+        )
+    return clone(estimator).fit(X, y, **params), params
+
+
+def _weight_parameter(estimator: Any) -> str:
+    """Return the name for weights in `fit`, which a pipeline prefixes with that of its step."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
-        inner = _weight_parameter(last)
-        return inner and f"{step}__{inner}"
-    if hasattr(estimator, "return_train_score"):  # a search hands all its arguments on
-        return _weight_parameter(estimator.estimator)
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+        return f"{step}__{_weight_parameter(last)}"
+    inner = getattr(estimator, "estimator", None)
+    if inner is None or has_fit_parameter(estimator, "sample_weight"):
+        return "sample_weight"
+    return _weight_parameter(inner)  # a wrapper, such as a search, hands its arguments on
 
 
 def _asking_for_weights(estimator: Any) -> Any:

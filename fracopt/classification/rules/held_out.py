@@ -160,11 +160,11 @@ def _by_pieces(function: Any, first_row: int, actual: Any, weights: Any, *others
 def _class_sums(
     n_groups: int, n: int, first_row: int, actual: Any, weights: Array, groups: Any, chosen: Any = 1
 ) -> Array:
-    """Sum the weights, and their squares, by group and class. The last column is of all rows."""
-    sums = np.empty((2, n_groups, n + 1))
+    """Sum the weights, and their squares, by group and class. `[:, 0, -1]` is of all rows."""
+    sums = np.zeros((2, n_groups, n + 1))
     with np.errstate(over="ignore"):
         for own, values in zip(sums, (weights * chosen, weights**2 * chosen), strict=True):
-            own[:, -1] = values.sum()
+            own[0, -1] = values.sum()
             if actual.ndim == 2:
                 own[:, :-1] = values @ actual
             else:
