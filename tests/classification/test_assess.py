@@ -1,13 +1,18 @@
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import binom, binomtest
 from sklearn.metrics import recall_score
 
 import fracopt as fo
+from fracopt.classification.data import blocks
 from tests.classification.helpers import macro_f, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:The group", "ignore:The best single rule")
@@ -47,6 +52,101 @@ def test_cross_fitting_removes_the_optimism_and_its_interval_covers_the_truth():
         covered.append(assessment.interval[0] <= truth <= assessment.interval[1])
     assert abs(np.mean(errors)) < 0.012 < np.mean(claimed)
     assert np.mean(covered) >= 0.8
+
+
+@pytest.mark.parametrize("positives", [1, 3, 10, 25])
+def test_the_interval_of_a_recall_covers_at_any_count(positives):
+    rule = fo.tune([0, 1], [0.2, 0.8], "f1", constraints=fo.at_least("recall", 0.5))
+    y, hits = np.arange(positives + 30) < positives, np.arange(positives + 1)
+    found = [rule.assess(y, np.where(np.arange(len(y)) < k, 0.9, 0.1)) for k in hits]
+    low, high = np.transpose([each.constraints[0].interval for each in found])
+    recalls = np.linspace(0.01, 0.99, 99)[:, None]
+    coverage = np.sum(binom.pmf(hits, positives, recalls) * (low <= recalls) * (recalls <= high), 1)
+    assert coverage.min() > 0.87
+    assert coverage.mean() > 0.92
+    exact = [np.ptp(binomtest(k, positives).proportion_ci(0.9)) for k in hits]
+    assert high - low == pytest.approx(exact, rel=0.25)
+
+
+@pytest.mark.parametrize("metric", ["f1", "accuracy", "matthews_corrcoef", "macro_f1"])
+@pytest.mark.parametrize("y", [[1], [1, 1], [1, 0], [1, 1, 0, 0], [0, 0]])
+def test_a_few_rows_are_no_evidence(metric, y):
+    found = fo.tune([0, 1], [0.2, 0.3], metric).assess(y, np.where(y, 0.3, 0.2))
+    assert found.interval[0] < 0 < found.interval[1]
+
+
+def test_a_gap_between_groups_is_uncertain_even_where_every_row_is_right():
+    y, groups = np.arange(400) % 40 < 2, np.arange(400) % 2
+    score, options = np.where(y, 0.9, 0.1), {"sensitive_features": groups}
+    rule = fo.tune(y, score, "f1", constraints=fo.parity("recall", 0.1, label=True), **options)
+    (check,) = rule.assess(y, score, **options).constraints
+    assert check.value == check.interval[0] == 0
+    assert check.interval[1] == pytest.approx(1 - binomtest(10, 10).proportion_ci(0.9).low, abs=0.04)
+    (check,) = rule.assess(y, np.where(groups, score, 0.1), **options).constraints
+    assert 0.5 < check.interval[0] < check.value == 1
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_a_memory_map_is_not_copied(by_group, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
+    y, proba = sample(100_000, priors=np.arange(1, 21))
+    np.save(tmp_path / "proba.npy", proba)
+    mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "balanced_accuracy"
+    options = {"sensitive_features": np.arange(len(y)) % 2} if by_group else {}
+    rule = fo.tune(y, mapped, metric, **options)
+    expected = rule.assess(y, proba, **options)
+    tracemalloc.start()
+    found = rule.assess(y, mapped, **options), fo.assess(y, mapped, metric, cv=2, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < proba.nbytes / 2
+    assert found[0] == expected
+    assert found[1].gain == pytest.approx(expected.gain, abs=0.01)
+
+
+def test_dask_arrays_stay_on_the_workers(monkeypatch):
+    y, proba = sample(3000)
+    arrays = {"y": y, "proba": proba, "sample_weight": 1.0 + y, "sensitive_features": y % 2 ^ (proba[:, 0] > 0.3)}
+    lazy = {name: da.from_array(array, chunks=1100) for name, array in arrays.items()}
+    rule = fo.tune(**arrays, metric="accuracy")
+    expected = rule.assess(**arrays), fo.assess(**arrays, metric="accuracy", cv=2)
+
+    def gathered(chunks):
+        joined = concatenate(chunks)
+        assert joined.shape[:1] != y.shape
+        return joined
+
+    concatenate = da.core.finalize
+    monkeypatch.setattr(da.core, "finalize", gathered)
+    with pytest.raises(AssertionError):
+        lazy["y"].compute()
+    assert rule.assess(**lazy).interval == pytest.approx(expected[0].interval)
+    found = fo.assess(**lazy, metric="accuracy", cv=2)
+    assert (found.before, found.after) == pytest.approx((expected[1].before, expected[1].after), abs=0.02)
+
+
+def test_columns_and_groups_are_matched_by_name():
+    codes, proba = sample(600, priors=[1, 2, 6])
+    names = np.array(["spam", "fraud", "ok"])
+    a, b = np.random.default_rng(0).integers(2, size=(2, 600))
+    frame, groups = pd.DataFrame(proba, columns=names), {"a": a, "b": b}
+    rule = fo.tune(names[codes], frame, sensitive_features=groups)
+    found = rule.assess(names[codes], frame[sorted(names)], sensitive_features={"b": b, "a": a})
+    assert found.after == pytest.approx(rule.score_after)
+    by_name = fo.assess(names[codes], frame, classes=sorted(names))
+    assert by_name.before == pytest.approx(macro_f(codes, proba.argmax(axis=1)))
+    assert by_name.after > by_name.before - 0.03
+
+
+def test_the_folds_share_the_time_limit():
+    limits = []
+
+    def tuner(*arguments, time_limit, **options):
+        limits.append(time_limit)
+        return fo.tune(*arguments, **options)
+
+    fo.assess(*sample(3000), "accuracy", cv=3, tuner=tuner, time_limit=1200)
+    assert limits == pytest.approx([300, 400, 600, 1200], rel=0.1)
 
 
 def test_the_three_verdicts():

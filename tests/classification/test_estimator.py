@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.metrics import recall_score
+from sklearn.metrics import confusion_matrix, recall_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -49,7 +49,14 @@ X, Y, X_NEW, Y_NEW = X_ALL[:600], Y_ALL[:600], X_ALL[600:], Y_ALL[600:]
 WEIGHTS = np.random.default_rng(0).integers(1, 5, len(Y)) * np.where(Y == 1, 3.0, 1.0)
 
 
-def out_of_fold(estimator, cv=5, **options):
+def shuffled(folds):
+    return StratifiedKFold(folds, shuffle=True, random_state=0)
+
+
+FOLDS = shuffled(5)
+
+
+def out_of_fold(estimator, cv=FOLDS, **options):
     return cross_val_predict(estimator, X, Y, cv=cv, method="predict_proba", **options)
 
 
@@ -69,7 +76,7 @@ def test_tuning_is_out_of_fold():
     tree = DecisionTreeClassifier(random_state=0)
     model = Tuned(tree).fit(X, Y)
     assert model.estimator_.score(X, Y) == 1
-    assert model.rule_.score_before == pytest.approx(macro_f(Y, cross_val_predict(tree, X, Y)))
+    assert model.rule_.score_before == pytest.approx(macro_f(Y, cross_val_predict(tree, X, Y, cv=FOLDS)))
     assert model.rule_.score_after < 0.9
     assert not hasattr(tree, "classes_")
 
@@ -95,7 +102,7 @@ def test_tuning_helps_on_new_rows_and_the_scores_agree_with_the_predictions(esti
 
 def test_two_class_decision_scores_get_their_best_threshold():
     y = Y == 1
-    scores = cross_val_predict(RidgeClassifier(), X, y, method="decision_function")
+    scores = cross_val_predict(RidgeClassifier(), X, y, cv=FOLDS, method="decision_function")
     hits = np.cumsum(y[np.argsort(-scores)])
     best = np.max(2 * hits / (y.sum() + np.arange(1, len(y) + 1)))
     assert Tuned(RidgeClassifier(), "f1").fit(X, y).rule_.score_after == pytest.approx(best)
@@ -217,7 +224,10 @@ def test_sparse_and_listed_features(container):
 
 def test_a_list_of_texts():
     texts, y = ["good fine day"] * 12 + ["buy pills"] * 3, ["ok"] * 12 + ["spam"] * 3
-    model = Tuned(make_pipeline(CountVectorizer(), MultinomialNB()), "f1").fit(texts, y)
+    pipeline = make_pipeline(CountVectorizer(), MultinomialNB())
+    with pytest.raises(ValueError, match="pos_label"):
+        Tuned(pipeline, "f1").fit(texts, y)
+    model = Tuned(pipeline, fo.Metric("f1", pos_label="spam")).fit(texts, y)
     assert model.predict(["pills buy", "fine day good"]).tolist() == ["spam", "ok"]
 
 
@@ -242,7 +252,7 @@ def test_sample_weights_reach_the_last_step_of_a_pipeline(routing):
 def test_weights_that_the_estimator_cannot_take_are_announced_and_still_tuned_with():
     with pytest.warns(UserWarning, match="KNeighborsClassifier takes no sample_weight"):
         model = Tuned(KNeighborsClassifier()).fit(X, Y, sample_weight=WEIGHTS)
-    predicted = cross_val_predict(KNeighborsClassifier(), X, Y)
+    predicted = cross_val_predict(KNeighborsClassifier(), X, Y, cv=FOLDS)
     assert model.rule_.score_before == pytest.approx(macro_f(Y, predicted, sample_weight=WEIGHTS))
 
 
@@ -259,7 +269,7 @@ def test_a_grid_search_over_a_pipeline_picks_the_metric_that_it_scores_by():
 
 def test_a_grid_search_can_be_the_estimator():
     search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9]}, cv=2)
-    assert_same_rule(Tuned(search, cv=3).fit(X, Y), fo.tune(Y, out_of_fold(GaussianNB(), 3)))
+    assert_same_rule(Tuned(search, cv=3).fit(X, Y), fo.tune(Y, out_of_fold(GaussianNB(), shuffled(3))))
 
 
 def test_constraints_hold_on_the_out_of_fold_predictions():
@@ -286,6 +296,83 @@ def test_repeated_splits_do_not_shrink_a_confidence_margin():
     assert often.fit(X, y).rule_.constraints == once.fit(X, y).rule_.constraints
 
 
+@pytest.mark.parametrize(
+    "metric", ["g_mean", fo.Metric("cost", costs=[[0, 1, 1], [4, 0, 2], [9, 3, 0]])], ids=str
+)
+def test_score_is_the_tuned_metric_and_higher_is_better(metric):
+    model, weights = Tuned(GaussianNB(), metric).fit(X, Y), 1.0 + Y_NEW
+    counts = confusion_matrix(Y_NEW, model.predict(X_NEW), sample_weight=weights)
+    expected = np.prod(counts.diagonal() / counts.sum(axis=1)) ** (1 / 3)
+    if metric != "g_mean":
+        expected = -np.sum(counts * [[0, 1, 1], [4, 0, 2], [9, 3, 0]]) / counts.sum()
+        assert model.score(X_NEW[Y_NEW == 0], Y_NEW[Y_NEW == 0]) < 0  # two classes are absent
+    assert model.score(X_NEW, Y_NEW, weights) == pytest.approx(expected)
+
+
+def test_sorted_rows_tune_as_well_as_shuffled_ones():
+    features, y = fo.datasets.make_three_gaussians(1500)
+    new, order = fo.datasets.make_three_gaussians(5000, random_state=1), features[:, 1].argsort()
+    model = Tuned(KNeighborsClassifier(15))
+    expected = model.fit(features, y).score(*new)
+    assert model.fit(features[order], y[order]).score(*new) > expected - 0.02
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("size", [1e4, -1e12])
+def test_outlying_scores_do_not_spoil_the_scale(binary, size, tmp_path):
+    y, y_new = (Y == 1, Y_NEW == 1) if binary else (Y, Y_NEW)
+    base, spoilt = RidgeClassifier().fit(X_NEW, y_new), X.copy()
+    spoilt[:3] *= size
+    clean = Tuned(base, cv="prefit").fit(X, y).score(X_NEW, y_new)
+    model = Tuned(base, cv="prefit").fit(spoilt, y)
+    assert model.score(X_NEW, y_new) > clean - 0.015
+    model.rule_.save(tmp_path / "rule.json")
+    rule, scores = fo.Rule.load(tmp_path / "rule.json"), base.decision_function(X_NEW)
+    assert np.array_equal(rule.predict(scores), model.predict(X_NEW))
+    assert rule.assess(y_new, scores).after == pytest.approx(model.score(X_NEW, y_new))
+    assert not binary or np.array_equal(scores > rule.threshold, model.predict(X_NEW))
+
+
+def test_floors_and_ceilings_get_a_margin_unless_they_or_the_model_say_otherwise():
+    def constraints(first, second):
+        return [
+            fo.at_least("recall", 0.7, label=1, confidence=first),
+            fo.at_most("predicted_share", 0.1, label=2, confidence=second),
+        ]
+
+    for confidence in (0.9, None):
+        options = {} if confidence else {"confidence": None}
+        model = Tuned(GaussianNB(), constraints=constraints(None, 0.6), **options).fit(X, Y)
+        rule = fo.tune(Y, out_of_fold(GaussianNB()), constraints=constraints(confidence, 0.6))
+        assert dict(model.rule_.constraints) == pytest.approx(dict(rule.constraints), abs=0.02)
+
+
+def test_too_few_rows_for_the_margin_name_the_way_out():
+    model = Tuned(GaussianNB(), constraints=[fo.at_least("recall", 0.95, label=2)])
+    with pytest.raises(fo.UnmetConstraintsError, match="confidence=None"):
+        model.fit(X, Y)
+    assert model.set_params(confidence=None).fit(X, Y).rule_.constraints[0][1] >= 0.95
+
+
+def test_the_time_limit_reaches_the_tuning():
+    with pytest.warns(UserWarning, match="time_limit"):
+        hurried = Tuned(GaussianNB(), time_limit=1e-6).fit(X, Y)
+    assert hurried.rule_.score_after >= hurried.rule_.score_before
+    assert Tuned(GaussianNB(), time_limit=600).fit(X, Y).report() == Tuned(GaussianNB()).fit(X, Y).report()
+
+
+def test_a_model_that_is_worse_than_guessing_is_still_tuned():
+    scores = np.random.default_rng(0).random((500, 1))
+    model = Tuned(Scores(), "f1", "prefit").fit(scores, scores[:, 0] < 0.3)
+    assert model.rule_.score_after > model.rule_.score_before
+
+
+@pytest.mark.parametrize("y", [["a", np.nan] * 5, np.ma.masked_equal([0, 1, 2, 1, 0] * 2, 2)])
+def test_a_missing_label_is_refused(y):
+    with pytest.raises(ValueError, match=r"missing|masked"):
+        Tuned(GaussianNB()).fit(X[:10], y)
+
+
 class Scores(ClassifierMixin, BaseEstimator):
     """Gives its one feature as the probability of class 1."""
 
@@ -298,7 +385,8 @@ class Scores(ClassifierMixin, BaseEstimator):
 def test_a_randomized_model_draws_anew_for_each_call_and_repeats_with_its_seed():
     scores, y = np.array([[0.9], [0.8], [0.7], [0.6], [0.5], [0.4]]), [1, 1, 0, 0, 0, 1]
     floor = [fo.at_least("recall", 0.9)]
-    model = Tuned(Scores(), "f1", "prefit", constraints=floor, randomized=True).fit(scores, y)
+    model = Tuned(Scores(), "f1", "prefit", constraints=floor, randomized=True, confidence=None)
+    model.fit(scores, y)
     twin = pickle.loads(pickle.dumps(model))
     draws = [model.predict(scores[-1:])[0] for _ in range(400)]
     assert model.rule_.score_after == pytest.approx(9 / 13)
@@ -336,6 +424,8 @@ class Untrainable(Scores):
         ({"cv": []}, "at least one split"),
         ({"cv": GroupKFold()}, "groups"),
         ({"constraints": [fo.at_least("accuracy", 0.5, label=1)]}, "not about one class"),
+        ({"confidence": 90}, "confidence must be None, or"),
+        ({"time_limit": -1}, "time_limit"),
         ({"random_state": -1}, "random_state must be"),
     ],
 )

@@ -7,12 +7,17 @@ import pandas as pd
 import pyarrow
 import pytest
 import sklearn
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression as LR
 from sklearn.linear_model import SGDClassifier
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
+from sklearn.metrics import cohen_kappa_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, TunedThresholdClassifierCV, cross_validate
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import fracopt as fo
@@ -40,6 +45,88 @@ def search(estimator, name="C"):
 )
 def test_weights_reach_through_a_search(estimator):
     assert np.allclose(T(estimator, cv=2).fit(X, Y, W).estimator_.predict_proba(X), WEIGHTED)
+
+
+@pytest.mark.filterwarnings("error:.*takes no sample_weight")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        VotingClassifier([("lr", LR())], voting="soft"),
+        StackingClassifier([("lr", LR())], cv=2),
+        RFE(LR(), n_features_to_select=1),
+        make_pipeline(StandardScaler(), VotingClassifier([("lr", LR())], voting="soft")),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_weights_reach_an_estimator_whose_signature_does_not_name_them(estimator):
+    features, prefix = np.hstack([X, X % 2]), "votingclassifier__" * hasattr(estimator, "steps")
+    expected = sklearn.clone(estimator).fit(features, Y, **{f"{prefix}sample_weight": W})
+    model = T(estimator, cv=2).fit(features, Y, W)
+    assert np.allclose(model.estimator_.predict_proba(features), expected.predict_proba(features))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        OneVsRestClassifier(LR()),
+        make_pipeline(KNeighborsClassifier(2)),
+        VotingClassifier([("knn", KNeighborsClassifier(2))], voting="soft"),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_a_wrapper_that_refuses_weights_is_fitted_without_and_announced(estimator):
+    with pytest.warns(UserWarning, match="tuning only"):
+        model = T(estimator, cv=2).fit(X, Y, W)
+    assert model.rule_.per_class["support"] == pytest.approx([0.1, 0.9])
+
+
+def test_groups_reach_a_search_inside_under_metadata_routing():
+    inner = GridSearchCV(LR(), {"C": [1]}, cv=LeaveOneGroupOut())
+    features, y = fo.datasets.make_three_gaussians(200)
+    with sklearn.config_context(enable_metadata_routing=True):
+        for cv in (2, GroupKFold(3)):
+            model = T(inner, cv=cv).fit(features, y == 2, groups=np.arange(200) % 3)
+            assert model.estimator_.n_splits_ == 3
+        with pytest.raises(ValueError, match="groups needs a splitter"):
+            T(LR(), cv=2).fit(X, Y, groups=Y)
+
+
+@pytest.mark.filterwarnings("ignore:The group", "ignore:The best single rule")
+def test_a_scorer_passes_the_groups_to_predict_under_metadata_routing():
+    features, y = fo.datasets.make_three_gaussians(300)
+    y, params, f1 = y == 2, {"sensitive_features": np.arange(300) % 2}, fo.Metric("f1").scorer()
+    model = T(LR(), "f1", cv=2)
+    options = {"params": params, "cv": 2, "error_score": "raise"}
+    with sklearn.config_context(enable_metadata_routing=True):
+        expected = cross_validate(model, features, y, **options)["test_score"]
+        for each in (model, make_pipeline(model)):
+            scores = cross_validate(each, features, y, scoring={"f1": f1}, **options)
+            assert scores["test_f1"] == pytest.approx(expected)
+        assert cross_validate(LR(), features, y, scoring=f1, **options)["test_score"].min() > 0.8
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        cross_validate(model, features, y, scoring=f1, **options)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_scorer_serves_scikit_learns_threshold_tuning(routing):
+    with sklearn.config_context(enable_metadata_routing=routing):
+        ours, theirs = (
+            TunedThresholdClassifierCV(LR(), scoring=scoring, cv=2).fit(X, Y).best_threshold_
+            for scoring in (fo.Metric("f1").scorer(), "f1")
+        )
+    assert ours == theirs
+
+
+@pytest.mark.filterwarnings("ignore:The group")
+@pytest.mark.parametrize("table", [dict, pd.DataFrame, pyarrow.table])
+def test_sensitive_columns_are_matched_by_name(table):
+    features, y = fo.datasets.make_three_gaussians(400)
+    a, b = np.random.default_rng(0).integers(2, size=(2, 400))
+    model = T(LR(), "f1", cv=2).fit(features, y == 2, sensitive_features=table({"a": a, "b": b}))
+    numbered = T(LR(), "f1", cv=2).fit(features, y == 2, sensitive_features=2 * a + b)
+    expected = numbered.predict(features, 2 * a + b)
+    assert np.array_equal(model.predict(features, table({"b": b, "a": a})), expected)
+    assert model.assessment_ == numbered.assessment_
 
 
 def test_metadata_routing_is_followed():
@@ -137,6 +224,12 @@ def test_an_ordered_target_sets_kappas_distances():
     model, expected = (T(LR(), kappa).fit(features, each) for each in (y, codes))
     assert model.rule_.score_before == pytest.approx(expected.rule_.score_before)
     assert model.assessment_.before == pytest.approx(expected.assessment_.before)
+    words = np.asarray(y)
+    assert model.score(features, words) == pytest.approx(
+        cohen_kappa_score(words, model.predict(features), labels=y.cat.categories, weights="quadratic")
+    )
+    with pytest.raises(ValueError, match="order of the classes"):
+        T(LR(), kappa).fit(features, words)
 
 
 def test_any_table_becomes_an_array():
