@@ -19,6 +19,7 @@ nav:
       - plots.md
   - Classifiers:
       - tuning.md
+      - estimator.md
       - assess.md
       - metrics.md
       - constraints.md

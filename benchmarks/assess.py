@@ -73,14 +73,40 @@ def simulate(scenario: str, rows: int, runs: int) -> list[object]:
     return [scenario, f"{rows:,}", *figures]
 
 
+def small_test_sets(rows: int, runs: int) -> list[object]:
+    """Return how often `Rule.assess` covers each true figure, for a rule with two groups."""
+    warnings.simplefilter("ignore")
+
+    def labelled(count: int, seed: int) -> dict[str, np.ndarray]:
+        y, proba = draw("two classes, F1", count, seed)
+        return {"y": y, "proba": proba, "sensitive_features": np.arange(count) % 2}
+
+    rule = fo.tune(**labelled(5000, 1), metric="f1")
+    figures = [fo.at_least(name, 0.5) for name in ("recall", "precision", "f1")]
+    figures.append(fo.parity("recall", 0.1, label=1))
+    true, covered = rule.assess(**labelled(POPULATION, 0), constraints=figures), []
+    values = [true.gain, *(check.value for check in true.constraints)]
+    for seed in range(2, runs + 2):
+        found = rule.assess(**labelled(rows, seed), constraints=figures)
+        lows, highs = np.transpose([found.interval, *(c.interval for c in found.constraints)])
+        covered.append((lows <= values) & (values <= highs))
+    return [f"{rows:,}", *(f"{share:.0%}" for share in np.mean(covered, axis=0))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=150)
-    runs = parser.parse_args().runs
+    parser.add_argument("--jobs", type=int, default=-1)
+    arguments = parser.parse_args()
+    runs, parallel = arguments.runs, Parallel(n_jobs=arguments.jobs, return_as="generator")
+    print_table(
+        ["test rows", "gain in F1", "recall", "precision", "F1", "gap in recall"],
+        parallel(delayed(small_test_sets)(rows, runs) for rows in (30, 100, 300, 3000)),
+    )
     tasks = (delayed(simulate)(*each, runs) for each in product(SCENARIOS, ROWS))
     print_table(
         ["scenario", "rows", "bias of the tuning gain", "bias of `assess`", "coverage", "width"],
-        Parallel(n_jobs=-1, return_as="generator")(tasks),
+        parallel(tasks),
     )
 
 

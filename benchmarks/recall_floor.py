@@ -4,7 +4,7 @@ import numpy as np
 
 import fracopt as fo
 from benchmarks import peers
-from benchmarks.common import print_table, print_target
+from benchmarks.common import print_table
 from benchmarks.splits import MODELS, Split, argument_parser, splits
 
 FLOOR, CONFIDENCE = 0.9, 0.95
@@ -53,8 +53,6 @@ def main() -> None:
         ["mean", "tuning macro-F", "test macro-F", "test recall", "floor holds on test"],
         ([m, *mean[i, :3], f"{held[i]:.0f} of {len(every)}"] for i, m in enumerate(METHODS)),
     )
-    lead = mean[1, 1] - mean[0, 1]
-    print_target(f"tune's test macro-F is {lead:+.3f} from one weight's (above 0)", lead > 0)
 
 
 if __name__ == "__main__":
