@@ -145,11 +145,14 @@ class Metric:
         return form.score(form.least_space.point(matrix))
 
     def scorer(self, *, labels: ArrayLike | None = None, actions: ArrayLike | None = None) -> Any:
-        """Return a scikit-learn scorer, for ``scoring=``. A loss is negated, as is usual there."""
-        from sklearn.metrics import make_scorer
+        """Return a scikit-learn scorer, for ``scoring=``. A loss is negated, as is usual there.
+
+        Under metadata routing it passes ``sensitive_features`` to a model that predicts with them.
+        """
+        from fracopt.metrics.metric_scorer import MetricScorer
 
         options = {"labels": labels} | ({} if actions is None else {"actions": actions})
-        return make_scorer(self.score, greater_is_better=self.greater_is_better, **options)
+        return MetricScorer(self, options)
 
     def objective(
         self, supports: ArrayLike, *, labels: ArrayLike | None = None, pos_label: Any = None

@@ -48,7 +48,10 @@ CENTRED = np.dtype(
         ("energy", "f8"),  # the sum of (x - centre)^2
         ("limit", "f8"),  # the energy beyond which centre and scale are estimated again
         ("largest", "f8"),
-        ("low", "f8"),  # the range of the values from TRUSTED_POINTS until the review; then infinite
+        (
+            "low",
+            "f8",
+        ),  # the range of values from TRUSTED_POINTS to the review; then infinite
         ("high", "f8"),
     ]
 )

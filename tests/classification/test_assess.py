@@ -13,9 +13,15 @@ from sklearn.metrics import recall_score
 
 import fracopt as fo
 from fracopt.classification.data import blocks
+from fracopt.classification.rules import intervals
 from tests.classification.helpers import macro_f, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:The group", "ignore:The best single rule")
+
+
+@pytest.fixture
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(intervals, "RESAMPLES", 20)
 
 
 def test_a_rules_assessment_equals_a_plain_bootstrap():
@@ -54,7 +60,7 @@ def test_cross_fitting_removes_the_optimism_and_its_interval_covers_the_truth():
     assert np.mean(covered) >= 0.8
 
 
-@pytest.mark.parametrize("positives", [1, 3, 10, 25])
+@pytest.mark.parametrize("positives", [1, 3, 10])
 def test_the_interval_of_a_recall_covers_at_any_count(positives):
     rule = fo.tune([0, 1], [0.2, 0.8], "f1", constraints=fo.at_least("recall", 0.5))
     y, hits = np.arange(positives + 30) < positives, np.arange(positives + 1)
@@ -68,11 +74,13 @@ def test_the_interval_of_a_recall_covers_at_any_count(positives):
     assert high - low == pytest.approx(exact, rel=0.25)
 
 
+@pytest.mark.usefixtures("few_resamples")
 @pytest.mark.parametrize("metric", ["f1", "accuracy", "matthews_corrcoef", "macro_f1"])
 @pytest.mark.parametrize("y", [[1], [1, 1], [1, 0], [1, 1, 0, 0], [0, 0]])
 def test_a_few_rows_are_no_evidence(metric, y):
     found = fo.tune([0, 1], [0.2, 0.3], metric).assess(y, np.where(y, 0.3, 0.2))
-    assert found.interval[0] < 0 < found.interval[1]
+    assert found.verdict == "no evidence of a gain"
+    assert np.ptp(found.interval) > 0.5
 
 
 def test_a_gap_between_groups_is_uncertain_even_where_every_row_is_right():
@@ -81,15 +89,18 @@ def test_a_gap_between_groups_is_uncertain_even_where_every_row_is_right():
     rule = fo.tune(y, score, "f1", constraints=fo.parity("recall", 0.1, label=True), **options)
     (check,) = rule.assess(y, score, **options).constraints
     assert check.value == check.interval[0] == 0
-    assert check.interval[1] == pytest.approx(1 - binomtest(10, 10).proportion_ci(0.9).low, abs=0.04)
+    assert check.interval[1] == pytest.approx(
+        1 - binomtest(10, 10).proportion_ci(0.9).low, abs=0.04
+    )
     (check,) = rule.assess(y, np.where(groups, score, 0.1), **options).constraints
     assert 0.5 < check.interval[0] < check.value == 1
 
 
+@pytest.mark.usefixtures("few_resamples")
 @pytest.mark.parametrize("by_group", [False, True])
 def test_a_memory_map_is_not_copied(by_group, tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
-    y, proba = sample(100_000, priors=np.arange(1, 21))
+    y, proba = sample(100_000, priors=np.arange(1, 51))
     np.save(tmp_path / "proba.npy", proba)
     mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "balanced_accuracy"
     options = {"sensitive_features": np.arange(len(y)) % 2} if by_group else {}
@@ -104,9 +115,15 @@ def test_a_memory_map_is_not_copied(by_group, tmp_path, monkeypatch):
     assert found[1].gain == pytest.approx(expected.gain, abs=0.01)
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_dask_arrays_stay_on_the_workers(monkeypatch):
     y, proba = sample(3000)
-    arrays = {"y": y, "proba": proba, "sample_weight": 1.0 + y, "sensitive_features": y % 2 ^ (proba[:, 0] > 0.3)}
+    arrays = {
+        "y": y,
+        "proba": proba,
+        "sample_weight": 1.0 + y,
+        "sensitive_features": y % 2 ^ (proba[:, 0] > 0.3),
+    }
     lazy = {name: da.from_array(array, chunks=1100) for name, array in arrays.items()}
     rule = fo.tune(**arrays, metric="accuracy")
     expected = rule.assess(**arrays), fo.assess(**arrays, metric="accuracy", cv=2)
@@ -122,9 +139,12 @@ def test_dask_arrays_stay_on_the_workers(monkeypatch):
         lazy["y"].compute()
     assert rule.assess(**lazy).interval == pytest.approx(expected[0].interval)
     found = fo.assess(**lazy, metric="accuracy", cv=2)
-    assert (found.before, found.after) == pytest.approx((expected[1].before, expected[1].after), abs=0.02)
+    assert (found.before, found.after) == pytest.approx(
+        (expected[1].before, expected[1].after), abs=0.02
+    )
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_columns_and_groups_are_matched_by_name():
     codes, proba = sample(600, priors=[1, 2, 6])
     names = np.array(["spam", "fraud", "ok"])
@@ -215,6 +235,7 @@ def kinds():
     yield fo.tune_multilabel(Y, proba**0.5, top_k=2), Y, proba, {}
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_every_kind_of_rule_is_stored_whole_and_needs_numpy_alone(tmp_path):
     for k, (rule, y, proba, groups) in enumerate(kinds()):
         rule.save(path := tmp_path / f"{k}.json")

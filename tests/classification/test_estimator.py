@@ -36,7 +36,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fracopt as fo
 from fracopt import MetricTunedClassifier as Tuned
+from fracopt.classification.rules import intervals
 from tests.classification.helpers import macro_f
+
+
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    """Every fit ends with an assessment, whose interval these tests do not read."""
+    monkeypatch.setattr(intervals, "RESAMPLES", 5)
 
 
 def data(n_samples, weights):
@@ -76,7 +83,9 @@ def test_tuning_is_out_of_fold():
     tree = DecisionTreeClassifier(random_state=0)
     model = Tuned(tree).fit(X, Y)
     assert model.estimator_.score(X, Y) == 1
-    assert model.rule_.score_before == pytest.approx(macro_f(Y, cross_val_predict(tree, X, Y, cv=FOLDS)))
+    assert model.rule_.score_before == pytest.approx(
+        macro_f(Y, cross_val_predict(tree, X, Y, cv=FOLDS))
+    )
     assert model.rule_.score_after < 0.9
     assert not hasattr(tree, "classes_")
 
@@ -269,7 +278,9 @@ def test_a_grid_search_over_a_pipeline_picks_the_metric_that_it_scores_by():
 
 def test_a_grid_search_can_be_the_estimator():
     search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9]}, cv=2)
-    assert_same_rule(Tuned(search, cv=3).fit(X, Y), fo.tune(Y, out_of_fold(GaussianNB(), shuffled(3))))
+    assert_same_rule(
+        Tuned(search, cv=3).fit(X, Y), fo.tune(Y, out_of_fold(GaussianNB(), shuffled(3)))
+    )
 
 
 def test_constraints_hold_on_the_out_of_fold_predictions():
@@ -358,7 +369,10 @@ def test_the_time_limit_reaches_the_tuning():
     with pytest.warns(UserWarning, match="time_limit"):
         hurried = Tuned(GaussianNB(), time_limit=1e-6).fit(X, Y)
     assert hurried.rule_.score_after >= hurried.rule_.score_before
-    assert Tuned(GaussianNB(), time_limit=600).fit(X, Y).report() == Tuned(GaussianNB()).fit(X, Y).report()
+    assert (
+        Tuned(GaussianNB(), time_limit=600).fit(X, Y).report()
+        == Tuned(GaussianNB()).fit(X, Y).report()
+    )
 
 
 def test_a_model_that_is_worse_than_guessing_is_still_tuned():

@@ -13,7 +13,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression as LR
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import cohen_kappa_score
-from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, TunedThresholdClassifierCV, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    LeaveOneGroupOut,
+    TunedThresholdClassifierCV,
+    cross_validate,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -226,7 +232,9 @@ def test_an_ordered_target_sets_kappas_distances():
     assert model.assessment_.before == pytest.approx(expected.assessment_.before)
     words = np.asarray(y)
     assert model.score(features, words) == pytest.approx(
-        cohen_kappa_score(words, model.predict(features), labels=y.cat.categories, weights="quadratic")
+        cohen_kappa_score(
+            words, model.predict(features), labels=y.cat.categories, weights="quadratic"
+        )
     )
     with pytest.raises(ValueError, match="order of the classes"):
         T(LR(), kappa).fit(features, words)

@@ -214,7 +214,9 @@ def test_scores_are_linear_in_every_format(cls):
 def test_data_frames_keep_their_names(cls):
     X, y = blobs(200)
     frame = pd.DataFrame(X, columns=list("abcd"))
-    learner = cls(pos_label="b").partial_fit(frame, pd.Series(np.where(y, "b", "a"), dtype="category"))
+    learner = cls(pos_label="b").partial_fit(
+        frame, pd.Series(np.where(y, "b", "a"), dtype="category")
+    )
     assert set(learner.predict(frame)) == {"a", "b"}
     with pytest.raises(ValueError, match="feature names"):
         learner.partial_fit(frame[list("badc")], np.where(y, "b", "a"))

@@ -34,7 +34,11 @@ def check_refit(
     rule: Rule, y: Labels, outputs: Array, weights: Array | None, sensitive: GroupColumns | None
 ) -> None:
     """Warn if the rule treats the model for all rows very differently from the folds' models."""
-    rows, count, n = HeldOut.of(rule, y, outputs, weights, sensitive, 0), len(y), len(rule.classes)
+    rows, count, n = (
+        HeldOut.of(rule, y, outputs, weights, sensitive, np.random.default_rng(0)),
+        len(y),
+        len(rule.classes),
+    )
     form = bind(rule._goal_with(None, None).metric, replace(rows.truth, groups={}))
 
     def point(decision: Any) -> Array:

@@ -28,6 +28,7 @@ from fracopt.classification.tuning.tune import tune
 from fracopt.core.arrays import Array
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.constraints import Constraint
+from fracopt.core.options import check_time_limit
 from fracopt.metrics.labels import (
     KnownOrder,
     Labels,
@@ -41,7 +42,6 @@ from fracopt.metrics.metric import MetricLike, as_metric, bind
 from fracopt.metrics.parity import Parity
 from fracopt.metrics.tables import scale_of
 from fracopt.metrics.tally import Tally
-from fracopt.solvers.search import check_time_limit
 
 #: The folds and the confidence of `assessment_`.
 ASSESSMENT_FOLDS, CONFIDENCE = 5, 0.9
@@ -188,7 +188,9 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         per_row = {name: column for name, column in per_row.items() if column is not None}
         order = KnownOrder(classes, scale_of(y))
         rule, assessment = self._tune(goal, order, labels, per_row, rows, values, rng)
-        rule = replace(rule if scale is None else rule._on_scores(scale), _estimate=repr(assessment))
+        rule = replace(
+            rule if scale is None else rule._on_scores(scale), _estimate=repr(assessment)
+        )
         if not isinstance(self.cv, str):
             checks.check_refit(rule, labels, _outputs(model, X), weights, sensitive)
         self.estimator_, self.classes_, self.assessment_ = model, classes, assessment
@@ -292,7 +294,12 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         limit = self.time_limit and self.time_limit / 2
         try:
             rule = tune(
-                labels[rows], proba, goal.metric, random_state=rng, time_limit=limit, **options(rows)
+                labels[rows],
+                proba,
+                goal.metric,
+                random_state=rng,
+                time_limit=limit,
+                **options(rows),
             )
         except UnmetConstraintsError as error:
             if error._interrupted:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fracopt.classification.data.blocks import aligned, fold, is_dask, map_rows
+from fracopt.classification.data.label_table import indicator_table
 from fracopt.classification.rules.decision import Decider
 from fracopt.classification.rules.groups import ByGroup
 from fracopt.classification.rules.labels import LabelDecision
 from fracopt.core.arrays import Array, Matrix
-from fracopt.metrics.indicators import indicator_matrix
 from fracopt.metrics.labels import (
     check_same_length,
     checked_weights,
@@ -26,7 +26,7 @@ from fracopt.metrics.labels import (
     ranks_on,
 )
 from fracopt.metrics.space import Space
-from fracopt.metrics.tables import by_name, scale_of, values_of
+from fracopt.metrics.tables import scale_of, values_of
 from fracopt.metrics.truth import Truth
 
 if TYPE_CHECKING:
@@ -53,7 +53,12 @@ class HeldOut:
 
     @staticmethod
     def of(
-        rule: Rule, y: Any, proba: Any, sample_weight: Any, sensitive_features: Any, seed: int
+        rule: Rule,
+        y: Any,
+        proba: Any,
+        sample_weight: Any,
+        sensitive_features: Any,
+        rng: np.random.Generator,
     ) -> HeldOut:
         """Check the data, and match its columns, labels and groups to the rule's."""
         first, labels = rule.decisions[0], rule.classes.tolist()
@@ -70,7 +75,9 @@ class HeldOut:
             sample_weight=None if weights is None else len(weights),
         )
         names = first.groups if isinstance(first, ByGroup) else ()
-        rows = HeldOut(table, actual, weights, groups, truth, 0.0, np.zeros(0), seed)
+        rows = HeldOut(
+            table, actual, weights, groups, truth, 0.0, np.zeros(0), int(rng.integers(2**63))
+        )
         sums = rows._fold(partial(_class_sums, max(len(names), 1), n))
         total, masses, squares = float(sums[0, 0, -1]), sums[0, :, :-1], sums[1].sum(axis=0)
         if not total:
@@ -91,6 +98,8 @@ class HeldOut:
 
     def decide(self, decision: Decider) -> Any:
         """Return a decision's predictions for all rows, in the form of `actual`."""
+        if self.truth.multilabel:
+            return decision._decided(self.table, None)
         if not isinstance(decision, ByGroup):
             return decision._decide(self.table, None)
         numbered = ByGroup(tuple(range(len(decision.groups))), decision.decisions)
@@ -138,7 +147,7 @@ def _codes(y: Any, labels: list[Any]) -> Any:
 
 
 def _indicators(y: Any, labels: list[Any], shape: tuple[int, ...]) -> Matrix:
-    actual = indicator_matrix("y", by_name("y", y, labels))
+    actual = indicator_table("y", y, labels)
     if actual.shape != shape:
         raise ValueError(f"y has shape {actual.shape}, but proba has {shape}.")
     return actual

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -78,10 +78,11 @@ class Intervals:
             disagreement = _spread(_difference(drawn[:, OTHER_FOLDS], drawn[:, AFTER]))
             widened = math.hypot(error, math.sqrt(DISAGREEMENT) * disagreement)
             error = min(widened, MAX_WIDENING * error)
-        # A row that is added for a gain is wrong for one rule and right for the other.
-        added = self._with_added_rows(GAIN_SHARE, every_group=False)
-        pairs = [np.split(figures.pooled[0, 1:], 2) for figures in added]
-        moved = np.array([_difference(second, first[:, None]) for first, second in pairs])
+        # Where tuning moved rows from one answer to another, hardly any move the other way.
+        changes = np.append(np.diff(self._predicted_shares, axis=0), 0.0)
+        trend = np.sign(changes[list(self._answers)])
+        usual, rare = (self._gains_with_added_rows(count) for count in (self._unseen_rows, 1.0))
+        moved = np.where(trend[:, None] > trend, rare, usual)
         _, low, high = self._around(value, error, moved)
         if self.goal.metric.greater_is_better:
             return Estimate(value, low, high)
@@ -151,49 +152,74 @@ class Intervals:
         draws = self.rng.exponential(size=(RESAMPLES, self.counts[0].shape[0]))
         return [self._figures(self._weighted(times)) for times in draws]
 
+    @property
+    def _predicted_shares(self) -> Array:
+        """The weight of each answer, before and after tuning."""
+        pooled = self._totals[[BEFORE, AFTER], :, :-1].sum(axis=1)
+        return np.array([self.space.margins(point)[self.space.n :] for point in pooled])
+
+    @property
+    def _unseen_rows(self) -> float:
+        """How many rows of some kind a sample may lack by chance, at one end's level of error.
+
+        By Poisson's law it is -log(that level). One more makes up for their growing the sample.
+        """
+        return 1 - math.log((1 - self.confidence) / 2)
+
     @cached_property
     def _added_to_one_group(self) -> list[_Figures]:
-        return self._with_added_rows(1.0, every_group=False)
+        return self._for_constraints(self.rows.truth.supports[None])
 
     @cached_property
     def _added_to_all_groups(self) -> list[_Figures]:
-        return self._with_added_rows(1.0, every_group=True)
+        return self._for_constraints(np.array(list(self.rows.truth.groups.values())))
 
-    def _with_added_rows(self, share: float, every_group: bool) -> list[_Figures]:
-        """Return the figures with more rows of each kind in turn.
+    def _for_constraints(self, supports: Array) -> list[_Figures]:
+        """Add rows to as many groups as `supports` has rows: more to a class of one or two rows.
+
+        They bring a recall of 1 down to the end of the exact binomial interval.
+        """
+        sizes = supports * self.rows.total / self.rows.row_weights
+        exact = sizes * np.expm1((self._unseen_rows - 1) / np.maximum(sizes, 1.0))
+        return self._with_added_rows(np.maximum(exact, self._unseen_rows))
+
+    def _gains_with_added_rows(self, count: float) -> Array:
+        """Return the gains by the added rows' class, untuned answer and tuned answer."""
+        added = self._with_added_rows(np.full((1, self.space.n), count))
+        pairs = [np.split(figures.pooled[0, 1:], 2) for figures in added]
+        return np.array([_difference(after, before[:, None]) for before, after in pairs])
+
+    def _with_added_rows(self, counts: Array) -> list[_Figures]:
+        """Return the figures with ``counts[group, k]`` more rows of each class k in turn.
 
         The sets of predictions are the truth, then BEFORE with each answer for the added rows,
         then AFTER with each.
         """
-        # A sample misses a kind of row as often as one end may fail, if it should have had
-        # -log(that chance) of them. One more makes up for their growing the sample.
-        count = share * (1 - math.log((1 - self.confidence) / 2))
-        groups, found = slice(None) if every_group else slice(1), []
-        for perfect, answers in self._kinds_of_row():
-            sets = self._totals[[PERFECT] + [BEFORE] * len(answers) + [AFTER] * len(answers)]
-            sets[:, groups] += count * np.vstack([perfect, answers, answers])[:, None]
-            found.append(self._figures(sets))
+        found, size = [], len(self._answers)
+        for k, actual in self._answers.items():
+            if k < len(self.rows.truth.labels):  # the others are actions, and never the truth
+                points = [self.space.tally(actual, p, None) for p in self._answers.values()]
+                points = [self.space.tally(actual, actual, None), *points, *points]
+                row = self.rows.row_weights[k] * np.column_stack([points, np.ones(len(points))])
+                sets = self._totals[[PERFECT] + [BEFORE] * size + [AFTER] * size]
+                sets[:, : len(counts)] += counts[:, k, None] * row[:, None]
+                found.append(self._figures(sets))
         return found
 
-    def _kinds_of_row(self) -> Iterator[tuple[Array, Array]]:
-        """Yield the counts of one typical row of a class, predicted rightly and in every way."""
+    @cached_property
+    def _answers(self) -> dict[int, Any]:
+        """The columns that are tried, each as the truth or the prediction of a single row."""
         from scipy import sparse
 
-        truth, weights, n = self.rows.truth, self.rows.row_weights, len(self.rows.truth.labels)
+        truth, n = self.rows.truth, len(self.rows.truth.labels)
         metrics = [self.goal.metric, *(constraint.metric for constraint in self.goal.constraints)]
         named = [truth.columns.index(m.pos_label) for m in metrics if m.pos_label is not None]
         order = np.argsort(truth.supports[:n], kind="stable").tolist()
-        tried = sorted({*named, *order[: TRIED_CLASSES - 1], order[-1]})
-        # Each column as the truth or the prediction of a single row.
-        columns: dict[int, Any] = {k: np.array([k]) for k in (*tried, *range(n, len(weights)))}
-        if truth.multilabel:
-            columns = {k: sparse.csr_array(np.eye(1, n, k)) for k in tried}
-            columns[-1] = sparse.csr_array((1, n))  # no label at all
-        for k, actual in columns.items():
-            if k < n:
-                points = [self.space.tally(actual, p, None) for p in (actual, *columns.values())]
-                counts = weights[k] * np.column_stack([points, np.ones(len(points))])
-                yield counts[0], counts[1:]
+        tried = sorted({*named, *order[: TRIED_CLASSES - 1], order[-1], *range(n, self.space.n)})
+        if not truth.multilabel:
+            return {k: np.array([k]) for k in tried}
+        no_label = {-1: sparse.csr_array((1, n))}
+        return {k: sparse.csr_array(np.eye(1, n, k)) for k in tried} | no_label
 
     def _weighted(self, times: Array) -> Array:
         """Return the counts by set of predictions and group, with each bag counted `times`."""
@@ -222,9 +248,6 @@ class Intervals:
             for group, values in figure.items()
         }
         return _Figures(np.array([form.values(points) for form in forms]), by_group)
-
-
-GAIN_SHARE = 0.5
 
 
 def _tuned(values: Array) -> Array:

@@ -7,15 +7,13 @@ import pickle
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from fracopt.classification.data.label_table import indicator_table
 from fracopt.classification.rules import storage
-from fracopt.classification.rules.assessment import Assessment, HeldOut, assessed, check_confidence
+from fracopt.classification.rules.assessment import Assessment, assess_mixture, check_confidence
 from fracopt.classification.rules.cuts import Cuts
 from fracopt.classification.rules.decision import RandomizedClassifier
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.groups import ByGroup
+from fracopt.classification.rules.held_out import HeldOut
 from fracopt.classification.rules.labels import LabelDecision
 from fracopt.classification.rules.report import report
 from fracopt.classification.rules.shares import ClassShares
@@ -23,11 +21,8 @@ from fracopt.core.arrays import Array
 from fracopt.core.checks import RandomState, generator
 from fracopt.core.ratios import quotient
 from fracopt.core.result import Result
-from fracopt.metrics.labels import KnownOrder, Labels, known_codes, label_array, ranks_on
+from fracopt.metrics.labels import KnownOrder, Labels
 from fracopt.metrics.metric import MetricLike
-from fracopt.metrics.tables import scale_of
-from fracopt.metrics.tally import label_shares, row_weights
-from fracopt.metrics.truth import Truth
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,9 +148,9 @@ class Rule:
     ) -> Assessment:
         """Measure the rule's gain, and check its constraints, on rows that it was not tuned on.
 
-        The interval is a bootstrap's. A randomized rule is scored in expectation. `metric` and
-        `constraints` are the rule's own by default. A saved rule keeps only those that come from
-        the catalogue, so pass a function of your own again.
+        A randomized rule is scored in expectation. `metric` and `constraints` are the rule's own by
+        default. A saved rule keeps only those that come from the catalogue, so pass a function of
+        your own again.
 
         Examples
         --------
@@ -165,12 +160,10 @@ class Rule:
         'tuning helps'
         """
         check_confidence(confidence)
-        goal, groups = self._goal_with(metric, constraints), sensitive_features
-        before = [(1.0, self._baseline._decided(proba, None))]
-        pairs = zip(self.weights, self.decisions, strict=True)
-        after = [(weight, decision._decided(proba, groups)) for weight, decision in pairs]
-        rows = self._held_out(y, before[0][1].shape, sample_weight, groups)
-        return assessed(goal, rows, [before, after], confidence, generator(random_state))
+        goal, rng = self._goal_with(metric, constraints), generator(random_state)
+        rows = HeldOut.of(self, y, proba, sample_weight, sensitive_features, rng)
+        mixture = self.decisions, self.weights
+        return assess_mixture(goal, rows, self._baseline, *mixture, confidence, rng)
 
     def report(self) -> str:
         """Return the scores before and after, overall and for each class and group, as text."""
@@ -225,32 +218,6 @@ class Rule:
                 f"{lacking} again."
             )
         return Goal.of(metric, stored if constraints is None else constraints)
-
-    def _held_out(self, y: Any, shape: tuple[int, ...], sample_weight: Any, groups: Any) -> HeldOut:
-        """Check the truth for predictions of this shape."""
-        first, labels = self.decisions[0], self.classes.tolist()
-        many, count = isinstance(first, LabelDecision), len(first.outcomes)
-        if many:
-            actual = indicator_table("y", y, labels)
-            if actual.shape != shape:
-                raise ValueError(f"y has shape {actual.shape}, but proba has {shape}.")
-        else:
-            actual = known_codes(labels, 0, label_array("y", y))
-        weights = row_weights(sample_weight, y=actual.shape[0], proba=shape[0])
-        ranks = ranks_on(scale_of(y), labels) if self._ranks is None else self._ranks
-        truth = Truth(np.zeros(0), labels, ranks, self._actions, many)
-        codes = first.codes(groups) if isinstance(first, ByGroup) else np.zeros(shape[0])
-        codes = np.asarray(codes, np.intp)
-        if many:
-            truth = replace(truth, supports=label_shares(actual, weights))
-        else:
-            names = getattr(first, "groups", ())
-            parts = np.bincount(codes * count + actual, weights, count * max(len(names), 1))
-            parts = parts.reshape(-1, count) / parts.sum()
-            truth = replace(
-                truth, supports=parts.sum(axis=0), groups=dict(zip(names, parts, strict=False))
-            )
-        return HeldOut(truth, actual, weights, codes)
 
     def __getstate__(self) -> dict[str, Any]:
         try:

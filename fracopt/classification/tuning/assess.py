@@ -24,9 +24,9 @@ from fracopt.classification.tuning.constraints import UnmetConstraintsError
 from fracopt.classification.tuning.multilabel import tune_multilabel
 from fracopt.classification.tuning.tune import tune
 from fracopt.core.checks import RandomState, check_count, generator
+from fracopt.core.options import check_time_limit
 from fracopt.metrics.indicators import is_indicator
 from fracopt.metrics.metric import MetricLike
-from fracopt.solvers.search import check_time_limit
 
 #: The folds are drawn anew until this many rows have been held out, but at most that many times.
 #: It lowers the estimate's variance where rows are few, and tuning is quick.
@@ -116,9 +116,9 @@ def cross_fitted(
 
     A row is held out by giving it the weight 0, so that no table is copied.
     """
-    goal, seed = rule._goal_with(None, None), int(rng.integers(2**63))
+    goal = rule._goal_with(None, None)
     weights, groups = options.get("sample_weight"), options.get("sensitive_features")
-    rows = HeldOut.of(rule, y, proba, weights, groups, seed)
+    rows = HeldOut.of(rule, y, proba, weights, groups, rng)
     if not 2 <= cv <= len(rows):
         raise ValueError(f"cv must be from 2 to the number of rows, {len(rows)}, not {cv}.")
     space = counting_space(goal, rows)
