@@ -332,10 +332,10 @@ def test_sorted_rows_tune_as_well_as_shuffled_ones():
 @pytest.mark.parametrize("size", [1e4, -1e12])
 def test_outlying_scores_do_not_spoil_the_scale(binary, size, tmp_path):
     y, y_new = (Y == 1, Y_NEW == 1) if binary else (Y, Y_NEW)
-    base, spoilt = RidgeClassifier().fit(X_NEW, y_new), X.copy()
+    base, spoilt = RidgeClassifier().fit(X, y), X_NEW.copy()
     spoilt[:3] *= size
-    clean = Tuned(base, cv="prefit").fit(X, y).score(X_NEW, y_new)
-    model = Tuned(base, cv="prefit").fit(spoilt, y)
+    clean = Tuned(base, cv="prefit").fit(X_NEW, y_new).score(X_NEW, y_new)
+    model = Tuned(base, cv="prefit").fit(spoilt, y_new)
     assert model.score(X_NEW, y_new) > clean - 0.015
     model.rule_.save(tmp_path / "rule.json")
     rule, scores = fo.Rule.load(tmp_path / "rule.json"), base.decision_function(X_NEW)

@@ -17,6 +17,7 @@ from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     LeaveOneGroupOut,
+    StratifiedKFold,
     TunedThresholdClassifierCV,
     cross_validate,
 )
@@ -205,7 +206,7 @@ def test_a_fold_may_leave_a_gap_in_the_labels():
 def test_a_rule_that_does_not_suit_the_refitted_model_warns():
     y = np.isin(np.arange(12), [6, 9, 10, 11]).astype(int)
     with pytest.warns(UserWarning, match="does not suit.*Shuffle"):
-        T(LR(), "f1", cv=2).fit(X, y)
+        T(LR(), "f1", cv=StratifiedKFold(2)).fit(X, y)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         T(LR(), "f1", cv=4).fit(X, y)

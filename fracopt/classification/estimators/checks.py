@@ -34,11 +34,8 @@ def check_refit(
     rule: Rule, y: Labels, outputs: Array, weights: Array | None, sensitive: GroupColumns | None
 ) -> None:
     """Warn if the rule treats the model for all rows very differently from the folds' models."""
-    rows, count, n = (
-        HeldOut.of(rule, y, outputs, weights, sensitive, np.random.default_rng(0)),
-        len(y),
-        len(rule.classes),
-    )
+    rows = HeldOut.of(rule, y, outputs, weights, sensitive, np.random.default_rng(0))
+    count, n = len(y), len(rule.classes)
     form = bind(rule._goal_with(None, None).metric, replace(rows.truth, groups={}))
 
     def point(decision: Any) -> Array:
@@ -58,6 +55,6 @@ def check_refit(
             f"The rule does not suit the model refitted on all rows: it predicts the class "
             f"{rule.classes.tolist()[k]!r} for {now[k] / count:.1%} of them, but did for "
             f"{shares.predicted_after[k]:.1%} out of fold. The folds' models differ too much from "
-            "it. Shuffle the folds or use more, as with cv=10.",
+            "it. Shuffle the folds or use more, or make the estimator less variable.",
             stacklevel=3,
         )

@@ -29,6 +29,8 @@ from fracopt.metrics.space import Space
 RESAMPLES = 200
 #: Added rows are tried for this many classes: those that are named, the rarest and the commonest.
 TRIED_CLASSES = 12
+#: An answer that gains or loses more rows than this shows which way tuning moves them.
+MANY_ROWS = 10
 #: The bootstrap misses that each fold's rule is fitted to the other folds' noise, and that the
 #: final rule differs from all of them. Both grow with how much the rules disagree. Simulations
 #: give this multiple of the variance of two rules' difference, and this limit on the widening.
@@ -78,9 +80,10 @@ class Intervals:
             disagreement = _spread(_difference(drawn[:, OTHER_FOLDS], drawn[:, AFTER]))
             widened = math.hypot(error, math.sqrt(DISAGREEMENT) * disagreement)
             error = min(widened, MAX_WIDENING * error)
-        # Where tuning moved rows from one answer to another, hardly any move the other way.
-        changes = np.append(np.diff(self._predicted_shares, axis=0), 0.0)
-        trend = np.sign(changes[list(self._answers)])
+        # Where tuning moved many rows from one answer to another, hardly any move the other way.
+        before_rows, after_rows = self._predicted_rows
+        changes = np.append(after_rows - before_rows, 0.0)[list(self._answers)]
+        trend = np.sign(changes) * (np.abs(changes) > MANY_ROWS)
         usual, rare = (self._gains_with_added_rows(count) for count in (self._unseen_rows, 1.0))
         moved = np.where(trend[:, None] > trend, rare, usual)
         _, low, high = self._around(value, error, moved)
@@ -153,9 +156,11 @@ class Intervals:
         return [self._figures(self._weighted(times)) for times in draws]
 
     @property
-    def _predicted_shares(self) -> Array:
-        """The weight of each answer, before and after tuning."""
-        pooled = self._totals[[BEFORE, AFTER], :, :-1].sum(axis=1)
+    def _predicted_rows(self) -> Array:
+        """How many rows of average weight get each answer, before and after tuning."""
+        pooled = (
+            self._totals[[BEFORE, AFTER], :, :-1].sum(axis=1) * len(self.rows) / self.rows.total
+        )
         return np.array([self.space.margins(point)[self.space.n :] for point in pooled])
 
     @property
