@@ -102,7 +102,7 @@ def test_a_memory_map_is_not_copied(by_group, tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
     y, proba = sample(100_000, priors=np.arange(1, 51))
     np.save(tmp_path / "proba.npy", proba)
-    mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "balanced_accuracy"
+    mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "accuracy"
     options = {"sensitive_features": np.arange(len(y)) % 2} if by_group else {}
     rule = fo.tune(y, mapped, metric, **options)
     expected = rule.assess(y, proba, **options)

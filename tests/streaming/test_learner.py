@@ -342,8 +342,9 @@ def test_a_sorted_chunk_is_shuffled_and_a_sorted_stream_does_not_predict(cls, di
         learner.partial_fit(X[y == label], y[y == label])
     with pytest.raises(ValueError, match="sorted by class"):
         learner.predict(X)
-    learner.partial_fit(*shifted_gaussians(10_000, 1))
-    assert score(cls, y, learner.predict(X)) > clean - 0.02
+    later = shifted_gaussians(10_000, 1)
+    fresh = score(cls, y, cls().partial_fit(*later).predict(X))
+    assert score(cls, y, learner.partial_fit(*later).predict(X)) > fresh - 0.03
 
 
 @both

@@ -80,12 +80,13 @@ class Intervals:
             disagreement = _spread(_difference(drawn[:, OTHER_FOLDS], drawn[:, AFTER]))
             widened = math.hypot(error, math.sqrt(DISAGREEMENT) * disagreement)
             error = min(widened, MAX_WIDENING * error)
-        # Where tuning moved many rows from one answer to another, hardly any move the other way.
+        # Hardly any rows leave an answer that has gained many, or go to one that has lost many.
         before_rows, after_rows = self._predicted_rows
         changes = np.append(after_rows - before_rows, 0.0)[list(self._answers)]
-        trend = np.sign(changes) * (np.abs(changes) > MANY_ROWS)
+        unlikely = (changes > MANY_ROWS)[:, None] | (changes < -MANY_ROWS)
+        np.fill_diagonal(unlikely, False)
         usual, rare = (self._gains_with_added_rows(count) for count in (self._unseen_rows, 1.0))
-        moved = np.where(trend[:, None] > trend, rare, usual)
+        moved = np.where(unlikely, rare, usual)
         _, low, high = self._around(value, error, moved)
         if self.goal.metric.greater_is_better:
             return Estimate(value, low, high)
