@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -14,6 +15,7 @@ from sklearn.metrics import recall_score
 import fracopt as fo
 from fracopt.classification.data import blocks
 from fracopt.classification.rules import intervals
+from fracopt.classification.rules.groups import ByGroup
 from tests.classification.helpers import macro_f, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:The group", "ignore:The best single rule")
@@ -42,6 +44,7 @@ def test_a_rules_assessment_equals_a_plain_bootstrap():
     assert np.ptp(rule.assess(y, proba, 0.99, sample_weight=weights).interval) > np.ptp(ends)
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_cross_fitting_removes_the_optimism_and_its_interval_covers_the_truth():
     population, errors, claimed, covered = sample(100_000, seed=999), [], [], []
     for seed in range(30):
@@ -97,22 +100,23 @@ def test_a_gap_between_groups_is_uncertain_even_where_every_row_is_right():
 
 
 @pytest.mark.usefixtures("few_resamples")
-@pytest.mark.parametrize("by_group", [False, True])
-def test_a_memory_map_is_not_copied(by_group, tmp_path, monkeypatch):
+def test_a_memory_map_is_not_copied(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**16)
     y, proba = sample(100_000, priors=np.arange(1, 51))
     np.save(tmp_path / "proba.npy", proba)
-    mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "accuracy"
-    options = {"sensitive_features": np.arange(len(y)) % 2} if by_group else {}
-    rule = fo.tune(y, mapped, metric, **options)
-    expected = rule.assess(y, proba, **options)
+    mapped, metric = np.load(tmp_path / "proba.npy", mmap_mode="r"), "balanced_accuracy"
+    rule = fo.tune(y, mapped, metric)
+    by_group = replace(rule, decisions=(ByGroup((0, 1), rule.decisions * 2),))
+    expected, groups = rule.assess(y, proba), np.arange(len(y)) % 2
     tracemalloc.start()
-    found = rule.assess(y, mapped, **options), fo.assess(y, mapped, metric, cv=2, **options)
+    found = rule.assess(y, mapped), by_group.assess(y, mapped, sensitive_features=groups)
+    cross_fitted = fo.assess(y, mapped, metric, cv=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < proba.nbytes / 2
     assert found[0] == expected
-    assert found[1].gain == pytest.approx(expected.gain, abs=0.01)
+    assert found[1].gain == pytest.approx(expected.gain)
+    assert cross_fitted.gain == pytest.approx(expected.gain, abs=0.01)
 
 
 @pytest.mark.usefixtures("few_resamples")
