@@ -1,0 +1,184 @@
+"""The local solver: starts, and the descent from each to a point that passes a first-order test."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from fracopt.core.arrays import Array, Mask
+from fracopt.core.errors import DenominatorError, UnboundedSetError
+from fracopt.modelling.general.smooth import FEASIBILITY, SmoothProgram
+from fracopt.modelling.general.subproblem import Subproblem
+
+#: A descent has at most this many rounds, and ends after this many without progress.
+MAX_ROUNDS, PATIENCE = 40, 3
+#: Every other start is the best of this many random points.
+SAMPLES = 30
+#: A descent is leaving for infinity or a pole once it has gone this many powers of ten that way.
+FAR = 6.0
+
+
+class LocalPoint(NamedTuple):
+    """Where a descent ended."""
+
+    inputs: Array
+    cost: float
+    violation: float
+    duals: dict[int, Array] | None = None  # only at a stationary point
+    escapes: bool = False  # whether it still improves, far out or next to a pole
+
+
+def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield the middle of the bounds, and then random points on ever more varied scales."""
+    program = smooth.program
+    lower, upper = (bound[: smooth.n_inputs, None] for bound in (smooth.lower, smooth.upper))
+    anchor, boxed = np.clip(0.0, lower, upper), np.isfinite(upper - lower)
+    yield np.where(boxed, (lower + upper) / 2, anchor + np.where(upper > anchor, 1, -1)).ravel()
+    for k in count():
+        shape = len(lower), 1 if k % 2 else SAMPLES
+        spread = (1.0, 1.0, 2.0, 5.0)[k // 2 % 4]
+        steps = rng.standard_normal(shape) * 10 ** (spread * rng.uniform(-1, 1, shape[1]))
+        steps = np.select([lower == anchor, upper == anchor], [abs(steps), -abs(steps)], steps)
+        uniform = lower + (upper - lower) * rng.random(shape)
+        if spread > 1:  # a wide box may hide the model's true scale near zero
+            uniform = anchor + (uniform - anchor) * 10 ** (-spread * rng.random(shape[1]))
+        points = np.where(boxed, uniform, np.clip(anchor + steps, lower, upper))
+        w = program.lift(points)
+        rows, sizes = program.rows @ w, abs(program.rows) @ np.abs(w)
+        misses = np.where(program.equal[:, None], np.abs(rows), rows.clip(0)) / (sizes + 1e-300)
+        costs = (program.cost @ w)[0]
+        yield points[:, np.lexsort([costs, np.nansum(misses, axis=0) + np.isnan(costs) * 1e9])[0]]
+
+
+def descend(
+    smooth: SmoothProgram, start: Array, max_steps: int, rng: np.random.Generator
+) -> LocalPoint:
+    """Solve rescaled subproblems, each from the last one's answer, until a point is stationary.
+
+    Raises `UnboundedSetError` or `DenominatorError` if the cost falls without bound.
+    """
+    z = _into_domain(smooth, start)
+    inside = smooth.lift(np.clip(z + smooth.units * rng.normal(size=len(z)), smooth.lower, smooth.upper))
+    inside = np.where(np.isfinite(inside), inside, z)
+    at = smooth.linearize(z, inside)
+    best = LocalPoint(z[: smooth.n_inputs], at.cost, smooth.violation(z, at))
+    if best.violation == np.inf:
+        return best
+    variation = np.abs(at.gradient * np.maximum(np.abs(z), smooth.units)).max()
+    pinned, multipliers, idle = np.zeros(len(at.rows), dtype=bool), None, 0
+    path = [(*_remoteness(smooth, z), np.nan)]
+    for k in range(MAX_ROUNDS):
+        pinned = _pins(smooth, smooth.active(z, at), pinned, rng)
+        scales = _scales(smooth, z, at.jacobian, 10.0 ** -(3 * (k % 4)))
+        z, multipliers = Subproblem(smooth, z, inside, scales, pinned).solve(max_steps, multipliers)
+        z = smooth.lift(z)
+        at = smooth.linearize(z, inside)
+        point = LocalPoint(z[: smooth.n_inputs], at.cost, smooth.violation(z, at))
+        if point.violation == np.inf or not np.isfinite(at.gradient.sum() + at.jacobian.sum()):
+            return min(best, point, key=rank)
+        if point.violation <= FEASIBILITY:
+            path.append((*_remoteness(smooth, z), at.cost))
+            floor = 0.0 if _travel(path).max() > FAR else 1e-4 * min(variation, 1.0)
+            found = smooth.multipliers(z, at) if multipliers is None else multipliers
+            if smooth.is_stationary(z, inside, found, max(min(abs(at.cost), variation), floor)):
+                return point._replace(duals=smooth.duals(z, inside, found))
+        idle = 0 if _improves(point, best) else idle + 1
+        best = min(best, point, key=rank)
+        if idle == PATIENCE or _travel(path).max() > 60:
+            break
+    _refuse_unbounded(path)
+    return best._replace(escapes=bool(_travel(path).max() > FAR))
+
+
+def rank(point: LocalPoint) -> tuple[float, float]:
+    """Order points by feasibility, and then by cost."""
+    return max(point.violation, FEASIBILITY), point.cost
+
+
+def _improves(point: LocalPoint, best: LocalPoint) -> bool:
+    if best.violation > FEASIBILITY:
+        return point.violation < best.violation / 2
+    return point.violation <= FEASIBILITY and point.cost < best.cost - 1e-12 * abs(best.cost)
+
+
+def _into_domain(smooth: SmoothProgram, start: Array) -> Array:
+    """Move a start to meet the linear rows and the domains, with some room where there is any.
+
+    The linear rows often decide a denominator's sign, which the descent will keep.
+    """
+    z = smooth.lift(np.clip(start, smooth.lower[: len(start)], smooth.upper[: len(start)]))
+    wanted = smooth.is_domain | (smooth.is_linear & smooth.is_denominator.any())
+    for room in 1e-2, 1e-2, 1e-5:  # a second try reaches a domain nested in another
+        z = np.where(np.isfinite(z), z, np.clip(1.0, smooth.lower, smooth.upper))
+        at = smooth.linearize(z, z)
+        if (np.where(smooth.equal, abs(at.rows) < 1e-3, at.rows < 0) | ~wanted).all():
+            break
+        scales = np.maximum(np.abs(z), smooth.units) + (smooth.units == 0)
+        sizes = smooth.row_scales(at.jacobian, scales)
+
+        def squared_misses(u: Array) -> tuple[float, Array]:
+            at = smooth.linearize(u * scales, z)
+            rows = np.nan_to_num(at.rows / sizes, nan=-1.0) * wanted
+            misses = np.where(smooth.equal, rows, (rows + room).clip(0)) * wanted
+            jacobian = np.nan_to_num(at.jacobian, posinf=0, neginf=0)
+            return misses @ misses / 2, smooth.combine(jacobian, misses / sizes) * scales
+
+        bounds = optimize.Bounds(smooth.lower / scales, smooth.upper / scales)
+        options = {"maxiter": 100, "gtol": room * 1e-3, "ftol": 0.0}
+        found = optimize.minimize(squared_misses, z / scales, jac=True, bounds=bounds, options=options)
+        z = smooth.lift(np.clip(found.x * scales, smooth.lower, smooth.upper))
+    return z
+
+
+def _pins(smooth: SmoothProgram, active: Mask, before: Mask, rng: np.random.Generator) -> Mask:
+    """Tie each maximum that must be exact to a piece that attains it, a new one if there is one."""
+    pieces = np.flatnonzero(smooth.is_piece)
+    order = np.lexsort([rng.random(len(pieces)), before[pieces], ~active[pieces], smooth.owner])
+    owners, first = np.unique(smooth.owner[order], return_index=True)
+    pinned = np.zeros_like(before)
+    pinned[pieces[order[first]][smooth.is_exact[owners]]] = True
+    return pinned
+
+
+def _scales(smooth: SmoothProgram, z: Array, jacobian: Array, floor: float) -> Array:
+    """Scale each input by its size, and each maximum by how far its arguments then move."""
+    held = (z <= smooth.lower) | (z >= smooth.upper)
+    scales = np.maximum(np.abs(z), smooth.units * np.where(held & (floor == 1), 1.0, floor))
+    scales = np.minimum(scales, smooth.upper - smooth.lower)
+    scales[smooth.n_inputs :] = np.abs(z[smooth.n_inputs :])
+    np.maximum.at(scales, smooth.owner, smooth.row_scales(jacobian, scales)[smooth.is_piece])
+    return np.where(scales > 0, scales, 1.0)
+
+
+def _remoteness(smooth: SmoothProgram, z: Array) -> tuple[float, float]:
+    """Return, in powers of ten, how far out a point is and how near to a pole."""
+    inputs = z[: smooth.n_inputs]
+    nearest = np.abs(smooth.singular @ smooth.program.lift(inputs)).min(initial=1.0)
+    return np.log10(np.abs(inputs).max(initial=1.0)), -np.log10(max(nearest, 1e-300))
+
+
+def _travel(path: list[tuple[float, float, float]]) -> Array:
+    return np.subtract(path[-1], path[0])[:2]
+
+
+def _refuse_unbounded(path: list[tuple[float, float, float]]) -> None:
+    """Raise if the cost has fallen by as much at each power of ten, over very many of them."""
+    outward, poleward = _travel(path)
+    if max(outward, poleward) < 2 * FAR:
+        return
+    steps = np.diff(path[1:], axis=0)
+    distances = steps[:, 0 if outward >= 2 * FAR else 1]
+    rates = -steps[distances > 0.5, 2] / distances[distances > 0.5]
+    if len(rates) < 2 or rates[-1] <= 0 or rates[-1] < 0.99 * rates[-2]:
+        return
+    if outward >= 2 * FAR:
+        raise UnboundedSetError(
+            "The objective is unbounded: it improves without slowing down at feasible points as "
+            f"large as 1e{path[-1][0]:.0f}. Add a bound or a constraint."
+        )
+    raise DenominatorError(
+        "The objective is unbounded: it improves without slowing down as a denominator, or the "
+        "argument of a logarithm, comes to zero on the feasible set. Keep it away from zero."
+    )

@@ -1,0 +1,181 @@
+"""A factorable program as a smooth one, and the first-order test of its points."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, sparse
+
+from fracopt.core.arrays import Array, Mask, entries
+from fracopt.modelling.general.derivatives import Derivatives
+from fracopt.modelling.general.program import FactorableProgram, enclose
+
+#: A row is met, and a row or a bound is active, within this share of the row's scale.
+FEASIBILITY, ACTIVITY = 1e-9, 1e-7
+#: At a stationary point, each entry of the Lagrangian's gradient is below this share of its scale.
+STATIONARITY = 1e-6
+#: A derivative that does not exist at a point is taken this share of the way to another point.
+NUDGE = 1e-12
+
+
+class Linearization(NamedTuple):
+    cost: float
+    rows: Array
+    gradient: Array
+    jacobian: Array  # its entries, at `Derivatives.row` and `Derivatives.column`
+
+
+class SmoothProgram:
+    """The variables z are the program's inputs, and then one for each maximum.
+
+    The rows are the program's needed ones; then the pieces, each of which says that a maximum is
+    at least one of its arguments; and then the denominators that may change sign.
+    """
+
+    def __init__(self, program: FactorableProgram) -> None:
+        self.program, ranges = program, program.ranges
+        width = program.rows.shape[1]
+        nothing = sparse.csr_array((0, width))
+        pieces, owners, singular, denominators = [nothing], [[]], [nothing], [nothing]
+        for layer in program.layers:
+            low, high = enclose(layer.arguments, *ranges)
+            owner = layer.columns.repeat(len(low) // len(layer.columns))
+            if layer.kind == "max":
+                kept = (high > ranges[0, owner]) | (low == ranges[0, owner])
+                pieces.append((layer.arguments - sparse.eye_array(width, format="csr")[owner])[kept])
+                owners.append(owner[kept])
+            elif layer.kind in ("quotient", "log"):
+                last = np.append(np.diff(owner) != 0, True)
+                singular.append(layer.arguments[last & (low <= 0) & (high >= 0)])
+                if layer.kind == "quotient":
+                    denominators.append(layer.arguments[last & (low < 0) & (high > 0)])
+        maxima, owner = np.unique(np.concatenate(owners).astype(np.intp), return_inverse=True)
+        self.n_inputs, self.free = len(program.inputs), np.append(program.inputs, maxima)
+        self.owner = self.n_inputs + owner  # the variable of each piece's maximum
+        self.is_exact = program.gains_by_rising[self.free]
+        self.lower, self.upper = ranges[:, self.free]
+        #: A variable's scale, where its own value gives none.
+        self.units = np.minimum(self.upper - self.lower, 1.0)
+        #: The arguments that may come to a pole.
+        self.singular = sparse.vstack(singular, format="csr")
+
+        blocks = [program.rows[program.is_needed], sparse.vstack(pieces), sparse.vstack(denominators)]
+        self.rows = sparse.vstack(blocks, format="csr")
+        block = np.repeat(range(3), [each.shape[0] for each in blocks])
+        self.is_own, self.is_piece, self.is_denominator = (block == k for k in range(3))
+        self.equal, self.is_domain, self.is_linear = (
+            np.pad(mask[program.is_needed], (0, (block > 0).sum()))
+            for mask in (program.equal, program.is_domain, program.is_linear)
+        )
+        self.derivatives = Derivatives(program, self.free, self.rows)
+
+    def lift(self, z: Array) -> Array:
+        """Return z with each maximum at its true value."""
+        return self.program.lift(z[: self.n_inputs])[self.free]
+
+    def linearize(self, z: Array, inside: Array) -> Linearization:
+        """Return values and derivatives. At a kink or a vertical tangent, look toward `inside`."""
+        engine = self.derivatives
+        cost, rows = engine.values(z)
+        gradient, jacobian = engine.gradient(z), engine.jacobian(z)
+        if not np.isfinite(gradient.sum() + jacobian.sum()):
+            engine.values(near := z + NUDGE * (inside - z))
+            gradient, jacobian = engine.gradient(near), engine.jacobian(near)
+        return Linearization(cost, rows, gradient, jacobian)
+
+    def combine(self, jacobian: Array, weights: Array) -> Array:
+        """Return the weighted sum of the rows' gradients."""
+        engine = self.derivatives
+        return np.bincount(engine.column, jacobian * weights[engine.row], len(self.free))
+
+    def dense(self, jacobian: Array) -> Array:
+        matrix = np.zeros((len(self.equal), len(self.free)))
+        matrix[self.derivatives.row, self.derivatives.column] = jacobian
+        return matrix
+
+    def row_scales(self, jacobian: Array, scales: Array) -> Array:
+        """Return by how much each row moves, at most, when a variable moves by its scale."""
+        engine, sizes = self.derivatives, np.zeros(len(self.equal))
+        np.fmax.at(sizes, engine.row, np.abs(jacobian) * scales[engine.column])
+        return np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0)
+
+    def violation(self, z: Array, at: Linearization) -> float:
+        """Return the greatest miss of a row, relative to its scale."""
+        misses = np.where(self.equal, np.abs(at.rows), at.rows)
+        scales = self.row_scales(at.jacobian, np.abs(z) + 1e-3 * self.units)
+        worst = (misses / scales)[self.is_own].max(initial=0.0)
+        return float(worst) if np.isfinite(worst + at.cost) else np.inf
+
+    def active(self, z: Array, at: Linearization) -> Mask:
+        scales = self.row_scales(at.jacobian, np.abs(z) + 1e-3 * self.units)
+        return np.asarray(self.equal | (at.rows >= -ACTIVITY * scales)) & ~self.is_denominator
+
+    def is_at_pole(self, z: Array) -> bool:
+        """Whether a denominator or a logarithm's argument is zero, to the rows' accuracy."""
+        w = self.program.lift(z[: self.n_inputs])
+        sizes = np.abs(w)
+        sizes[self.free] += 1e-3 * self.units
+        return bool((np.abs(self.singular @ w) <= ACTIVITY * (abs(self.singular) @ sizes)).any())
+
+    def multipliers(self, z: Array, at: Linearization) -> Array:
+        """Return the rows' multipliers that come closest to the first-order conditions."""
+        active, scales = self.active(z, at), np.maximum(np.abs(z), self.units)
+        multipliers = np.zeros(len(active))
+        if not active.any():
+            return multipliers
+        rows = np.append(np.flatnonzero(active), np.flatnonzero(self.free_in_sign(active)))
+        signs = np.where(np.arange(len(rows)) < active.sum(), 1.0, -1.0)
+        factors = signs / self.row_scales(at.jacobian, scales)[rows]
+        bounds = np.eye(len(z))
+        normals = self.dense(at.jacobian)[rows] * factors[:, None] * scales
+        normals = np.vstack([normals, bounds[z >= self.upper], -bounds[z <= self.lower]])
+        weights = optimize.nnls(normals.T, -at.gradient * scales, maxiter=30 * len(normals))[0]
+        np.add.at(multipliers, rows, factors * weights[: len(rows)])
+        return multipliers
+
+    def free_in_sign(self, active: Mask) -> Mask:
+        """Mark the equations, and each piece that is alone in attaining its maximum."""
+        attaining = active[self.is_piece]
+        alone = np.bincount(self.owner, attaining)[self.owner] == 1
+        free = self.equal.copy()
+        free[self.is_piece] = attaining & alone
+        return free
+
+    def is_stationary(self, z: Array, inside: Array, multipliers: Array, cost_scale: float) -> bool:
+        """Whether the Lagrangian's slope in each variable is negligible or pushes against a bound.
+
+        A slope is also negligible if it changes sign within a millionth of the variable.
+        """
+        at = self.linearize(z, inside)
+        active = self.active(z, at)
+        multipliers = np.where(self.free_in_sign(active), multipliers, multipliers.clip(0)) * active
+        slopes = at.gradient + self.combine(at.jacobian, multipliers)
+        terms = np.abs(at.gradient) + self.combine(np.abs(at.jacobian), np.abs(multipliers))
+        scales = np.maximum(np.abs(z), self.units)
+        small = np.abs(slopes) * scales <= STATIONARITY * (cost_scale + terms * scales)
+        blocked = np.where(slopes > 0, z <= self.lower, z >= self.upper) & ~np.isnan(slopes)
+        crosses_zero = (self.lower < 0) & (self.upper > 0)
+        steps = -np.sign(slopes) * STATIONARITY * (np.abs(z) + 1e-3 * self.units * crosses_zero)
+        for j in np.flatnonzero(~(blocked | (small & np.isfinite(slopes)))):
+            moved = z.copy()
+            moved[j] += steps[j]
+            there = self.linearize(moved, inside)
+            slope = there.gradient[j] + self.combine(there.jacobian, multipliers)[j]
+            if not slope * slopes[j] <= 0:
+                return False
+        return not (active.any() and self.is_at_pole(z))
+
+    def duals(self, z: Array, inside: Array, multipliers: Array) -> dict[int, Array]:
+        """Return the multipliers of the user's constraints, by their ids, with cvxpy's signs."""
+        program, at = self.program, self.linearize(z, inside)
+        duals = np.zeros(len(program.equal))
+        duals[program.is_needed] = multipliers[self.is_own]
+        # What the rows leave of a variable's slope goes to the first bound that holds it.
+        slopes = at.gradient + self.combine(at.jacobian, multipliers)
+        single = np.flatnonzero(program.is_bound)
+        bounds = program.rows[single]
+        slack = np.abs(bounds @ (w := program.lift(z[: self.n_inputs])))
+        holding = slack <= ACTIVITY * (abs(bounds) @ np.abs(w))
+        for i, j, coefficient in zip(*entries(bounds[:, self.free]), strict=True):
+            if holding[i] and (program.equal[single[i]] or slopes[j] * coefficient < 0):
+                duals[single[i]], slopes[j] = -slopes[j] / coefficient, 0.0
+        return {key: duals[rows] for key, rows in program.constraint_rows.items()}

@@ -1,0 +1,140 @@
+"""One round of the local solver: the program scaled about a point, and handed to SciPy."""
+
+import warnings
+
+import numpy as np
+from scipy import optimize
+
+from fracopt.core.arrays import Array, Mask
+from fracopt.modelling.general.smooth import FEASIBILITY, STATIONARITY, Linearization, SmoothProgram
+
+check_limits = lambda: None
+
+#: In one round, a variable grows, and a denominator or a domain's slack shrinks, by at most this.
+REACH = 1e7
+#: SLSQP's matrices are dense. Past this many entries, the augmented Lagrangian is faster.
+MAX_DENSE = 120_000
+
+
+class Subproblem:
+    """The program in units in which each variable, each row and the cost move by about 1.
+
+    Denominators keep the signs that they have at the start, and `pinned` pieces hold as equations.
+    """
+
+    def __init__(
+        self, smooth: SmoothProgram, start: Array, inside: Array, scales: Array, pinned: Mask
+    ) -> None:
+        self._smooth, self._start, self._inside, self._scales = smooth, start, inside, scales
+        at = smooth.linearize(start, inside)
+        self._equal = smooth.equal | pinned
+        self._guards = smooth.is_domain | smooth.is_denominator
+        signs = np.where(smooth.is_denominator, -np.sign(at.rows), 1.0)
+        self._factors = signs / smooth.row_scales(at.jacobian, scales)
+        self._margins = self._guards * np.abs(at.rows * self._factors) / REACH
+        blocked = np.where(at.gradient > 0, start <= smooth.lower, start >= smooth.upper)
+        self._cost_scale = np.abs(at.gradient * scales)[~blocked].max(initial=0.0) or 1.0
+        self._offset = at.cost
+        self._lower = np.maximum((smooth.lower - start) / scales, -REACH)
+        self._upper = np.minimum((smooth.upper - start) / scales, REACH)
+        self._u, self._at = np.zeros(len(start)), self._scaled(at)
+        self._valid = self._u, self._at  # the last point inside the domain
+
+    def solve(self, max_steps: int, multipliers: Array | None) -> tuple[Array, Array | None]:
+        """Return a better point, and its multipliers if the method has any."""
+        n_rows, n = len(self._equal), len(self._start)
+        if not n_rows or n * (n + n_rows) > MAX_DENSE:
+            units = self._factors * self._cost_scale
+            guess = np.zeros(n_rows) if multipliers is None else multipliers / units
+            u, scaled = self._augmented_lagrangian(max_steps, guess)
+            return self._point(u), scaled * units
+        u = self._slsqp(max_steps)
+        # SLSQP ends within rounding of the bounds that hold it.
+        snapped = np.select([u < self._lower + 1e-10, u > self._upper - 1e-10], [self._lower, self._upper], u)
+        inside = [each for each in (snapped, u) if self._evaluate(each) is not None]
+        return self._point(inside[0] if inside else self._valid[0]), None
+
+    def _point(self, u: Array) -> Array:
+        smooth, z = self._smooth, self._start + self._scales * u
+        z = np.where(u <= (smooth.lower - self._start) / self._scales, smooth.lower, z)
+        return np.where(u >= (smooth.upper - self._start) / self._scales, smooth.upper, z)
+
+    def _scaled(self, at: Linearization) -> Linearization:
+        engine = self._smooth.derivatives
+        return Linearization(
+            (at.cost - self._offset) / self._cost_scale,
+            at.rows * self._factors + self._margins,
+            at.gradient * self._scales / self._cost_scale,
+            at.jacobian * self._factors[engine.row] * self._scales[engine.column],
+        )
+
+    def _evaluate(self, u: Array) -> Linearization | None:
+        """Return None outside the domain, and beyond a pole."""
+        if (u != self._u).any():
+            check_limits()
+            at = self._scaled(self._smooth.linearize(self._point(u), self._inside))
+            crossed = (at.rows >= self._margins)[self._smooth.is_denominator].any()
+            finite = np.isfinite(at.cost + at.rows.sum() + at.gradient.sum() + at.jacobian.sum())
+            self._u, self._at = u.copy(), at if finite and not crossed else None
+            if self._at is not None:
+                self._valid = self._u, self._at
+        return self._at
+
+    def _slsqp(self, max_steps: int) -> Array:
+        def at(u: Array) -> Linearization:
+            """Outside the domain, a huge cost makes the line search step back."""
+            return self._evaluate(u) or self._valid[1]._replace(cost=1e30)
+
+        constraints = [
+            {
+                "type": kind,
+                "fun": lambda u, rows=rows: -at(u).rows[rows],
+                "jac": lambda u, rows=rows: -self._smooth.dense(at(u).jacobian)[rows],
+            }
+            for kind, rows in (("eq", self._equal), ("ineq", ~self._equal))
+            if rows.any()
+        ]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Values in x were outside bounds")
+            result = optimize.minimize(
+                lambda u: at(u).cost,
+                self._u,
+                jac=lambda u: at(u).gradient,
+                method="SLSQP",
+                bounds=optimize.Bounds(self._lower, self._upper),
+                constraints=constraints,
+                options={"maxiter": min(max_steps, 200), "ftol": 1e-13},
+            )
+        return np.asarray(result.x)
+
+    def _augmented_lagrangian(self, max_steps: int, multipliers: Array) -> tuple[Array, Array]:
+        """Minimize by L-BFGS-B, and update the multipliers, until the rows are met."""
+        u, penalty, miss, accuracy = self._u, 10.0, np.inf, 1e-3 if len(multipliers) else 0.0
+
+        def updated(rows: Array) -> Array:
+            shifted = multipliers + penalty * rows
+            return np.where(self._equal, shifted, shifted.clip(0))
+
+        def merit(trial: Array) -> tuple[float, Array]:
+            at = self._evaluate(trial)
+            last, inside = self._valid
+            weights = updated(inside.rows)
+            value = inside.cost + (weights @ weights - multipliers @ multipliers) / (2 * penalty)
+            gradient = inside.gradient + self._smooth.combine(inside.jacobian, weights)
+            if at is None:  # a wall as steep as the descent makes the line search step back
+                return value + abs(gradient @ (trial - last)), -gradient
+            return value, gradient
+
+        for _ in range(30):
+            options = {"maxiter": max_steps, "ftol": 0.0, "gtol": max(accuracy, STATIONARITY / 100)}
+            bounds = optimize.Bounds(self._lower, self._upper)
+            u = optimize.minimize(merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+            self._evaluate(u)
+            u, at = self._valid
+            before, miss = miss, np.abs(updated(at.rows) - multipliers).max(initial=0.0) / penalty
+            multipliers = updated(at.rows)
+            if (miss <= FEASIBILITY / 10 and accuracy <= STATIONARITY / 100) or penalty > 1e9:
+                break
+            penalty *= 10 if miss > max(before / 4, FEASIBILITY / 10) else 1
+            accuracy = min(accuracy / 10, miss)
+        return u, multipliers
