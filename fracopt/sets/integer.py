@@ -6,7 +6,6 @@ So the bound is the solver's own, on scaled data, and every answer says so.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ import numpy as np
 from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Mask, entries, scale_rows
-from fracopt.core.errors import EmptySetError, UnboundedSetError
+from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.oracle import OracleAnswer
 from fracopt.sets import highs
-from fracopt.sets.cones import RotatedSecondOrder
+from fracopt.sets.cones import Power, RotatedSecondOrder
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import LEAST_SECONDS, Attempt, Engine, Judged
 from fracopt.sets.linear import LinearEngine
@@ -173,46 +172,42 @@ class IntegerEngine(Engine):
 
     def _by_scip(self, costs: Array) -> tuple[Any, Array | None, float]:
         program, (matrix, sides) = self.program, self._rows
-        cones = program.cones.each
-        if not find_spec("pyscipopt") or not all(type(c) is RotatedSecondOrder for c in cones):
-            raise ValueError(
-                "No installed solver takes these constraints. With integer variables they must be "
-                "linear, or second-order cones if PySCIPOpt is installed."
+        if not all(type(cone) in (RotatedSecondOrder, Power) for cone in program.cones.each):
+            raise Unsupported(
+                "With integer variables, a set's constraints must be linear, or made of norms, "
+                "squares and powers."
             )
-        import pyscipopt as scip
+        from pyscipopt import Expr, quickprod, quicksum
 
-        model = scip.Model()
-        model.hideOutput()
+        from fracopt.sets import scip
+
+        model = scip.new_model(TOLERANCE)
         ends = zip(*self.scaling.bounds(program), self._integer, costs, strict=True)
         z = [
             model.addVar("", "I" if integer else "C", low, high, c)
             for low, high, integer, c in ends
         ]
-        slacks = [scip.Expr() + side for side in sides]
+        slacks = [Expr() + side for side in sides]
         for i, j, value in zip(*entries(matrix), strict=True):
             slacks[i] -= value * z[j]
         for i, slack in enumerate(slacks[: program.n_linear]):
             model.addCons(slack == 0 if i < program.n_equal else slack >= 0)
         rest = iter(slacks[program.n_linear :])
         for cone in program.cones.each:
-            u, v, *others = own = [model.addVar(lb=0 if k < 2 else None) for k in range(cone.size)]
+            n_bases = cone.size - 1 if isinstance(cone, Power) else 2
+            own = [model.addVar(lb=0 if k < n_bases else None) for k in range(cone.size)]
             for variable in own:
                 model.addCons(variable == next(rest))
-            model.addCons(scip.quicksum(w * w for w in others) <= u * v)
+            if isinstance(cone, Power):
+                roots = [base**power for base, power in zip(own, cone.powers, strict=False)]
+                model.addCons(abs(own[-1]) <= quickprod(roots))
+            else:
+                model.addCons(quicksum(w * w for w in own[2:]) <= own[0] * own[1])
         model.setMaximize()
-        seconds = min(self._seconds_to_the_limit(), model.infinity())
-        model.setParams({"numerics/feastol": TOLERANCE, "limits/time": seconds})
-        model.optimize()
-        if model.getStatus() == "timelimit" and not (model.getNSols() or clock.out_of_time()):
-            model.setParams({"limits/time": seconds + self.seconds_left(), "limits/solutions": 1})
-            model.optimize()
-        if model.getStatus() == "userinterrupt":
-            clock.current().interrupted = True
-        known = {"infeasible": "infeasible"}
-        known |= dict.fromkeys(["timelimit", "userinterrupt"], "out of time")
-        known |= dict.fromkeys(["unbounded", "inforunbd"], "unbounded")
-        status = known.get(model.getStatus(), "failed")
-        if status in ("infeasible", "unbounded") or not model.getNSols():
+        status = scip.run(model, self._seconds_to_the_limit())
+        if status == "out of time" and not (model.getNSols() or clock.out_of_time()):
+            model.setParam("limits/solutions", 1)
+            status = scip.run(model, self.seconds_left())
+        if status in ("infeasible", "unbounded", "failed") or not model.getNSols():
             return status, None, math.inf
-        claim = math.inf if model.isInfinity(model.getDualbound()) else model.getDualbound()
-        return "solved", np.array([model.getVal(variable) for variable in z]), claim
+        return "solved", np.array([model.getVal(each) for each in z]), scip.dual_bound(model)

@@ -1,4 +1,4 @@
-"""Values and first derivatives, from cvxpy's compiled differentiation engine.
+"""Values and derivatives, from cvxpy's compiled differentiation engine.
 
 cvxpy keeps `Oracles` internal, so no other file uses it.
 """
@@ -21,8 +21,8 @@ class Derivatives:
     Every maximum must be free. The derivatives are those at the last point that was evaluated.
     """
 
-    def __init__(self, program: FactorableProgram, free: Indices, rows: Matrix) -> None:
-        self._program, self._free = program, free
+    def __init__(self, program: FactorableProgram, free: Indices, rows: Matrix, second_order: bool) -> None:
+        self._free = free
         self._z = cp.Variable(len(free))
         # Layers of one function are compiled together, whatever their depth.
         self._families: dict[tuple[str, float], list[Layer]] = {}
@@ -31,7 +31,7 @@ class Derivatives:
                 self._families.setdefault((layer.kind, layer.parameter), []).append(layer)
         constraints = [self._expression(rows) <= 0] if rows.shape[0] else []
         problem = cp.Problem(cp.Minimize(cp.sum(self._expression(program.cost))), constraints)
-        self._oracles = Oracles(problem, verbose=False, use_hessian=False)
+        self._oracles = Oracles(problem, verbose=False, use_hessian=second_order)
         self.row, self.column = self._oracles.jacobianstructure()
 
     def values(self, z: Array) -> tuple[float, Array]:
@@ -43,6 +43,12 @@ class Derivatives:
     def jacobian(self, z: Array) -> Array:
         """Return the entries of the rows' Jacobian, at the places `row` and `column`."""
         return np.asarray(self._oracles.jacobian(z))
+
+    def hessian(self, z: Array, cost_weight: float, weights: Array) -> Matrix:
+        """Return the Hessian of a weighted sum of the cost and the rows. It needs `second_order`."""
+        values = np.nan_to_num(self._oracles.hessian(z, weights, cost_weight), posinf=0, neginf=0)
+        lower = sparse.csr_array((values, self._oracles.hessianstructure()), shape=(len(z),) * 2)
+        return lower + sparse.tril(lower, -1).T
 
     def _expression(self, matrix: Matrix) -> cp.Expression:
         expression = matrix[:, self._free] @ self._z + matrix[:, [0]].toarray().ravel()

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from fracopt.core.arrays import Array, Mask
 from fracopt.core.errors import DenominatorError, UnboundedSetError
-from fracopt.modelling.general.smooth import FEASIBILITY, SmoothProgram
+from fracopt.modelling.general.smooth import FEASIBILITY, STATIONARITY, SmoothProgram
 from fracopt.modelling.general.subproblem import Subproblem
 
 #: A descent has at most this many rounds, and ends after this many without progress.
@@ -18,6 +18,10 @@ MAX_ROUNDS, PATIENCE = 40, 3
 SAMPLES = 30
 #: A descent is leaving for infinity or a pole once it has gone this many powers of ten that way.
 FAR = 6.0
+#: The steps of one descent, unless `max_iter` says otherwise.
+MAX_STEPS = 5000
+#: The tolerance for a point that will not be the answer.
+ROUGHLY = 1e-3
 
 
 class LocalPoint(NamedTuple):
@@ -28,6 +32,7 @@ class LocalPoint(NamedTuple):
     violation: float
     duals: dict[int, Array] | None = None  # only at a stationary point
     escapes: bool = False  # whether it still improves, far out or next to a pole
+    out_of_steps: bool = False
 
 
 def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
@@ -53,11 +58,13 @@ def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
 
 
 def descend(
-    smooth: SmoothProgram, start: Array, max_steps: int, rng: np.random.Generator
+    smooth: SmoothProgram, start: Array, rng: np.random.Generator, cutoff: float = np.inf, max_steps: int | None = None, *, relaxed: bool = False,
 ) -> LocalPoint:
     """Solve rescaled subproblems, each from the last one's answer, until a point is stationary.
 
-    Raises `UnboundedSetError` or `DenominatorError` if the cost falls without bound.
+    A point that is nearly stationary, and clearly worse than the cost `cutoff`, is left at that.
+    If the cost falls without bound, this raises `UnboundedSetError` or `DenominatorError`, unless
+    the program is `relaxed` from one with integers.
     """
     z = _into_domain(smooth, start)
     inside = smooth.lift(np.clip(z + smooth.units * rng.normal(size=len(z)), smooth.lower, smooth.upper))
@@ -69,11 +76,13 @@ def descend(
     variation = np.abs(at.gradient * np.maximum(np.abs(z), smooth.units)).max()
     pinned, multipliers, idle = np.zeros(len(at.rows), dtype=bool), None, 0
     path = [(*_remoteness(smooth, z), np.nan)]
+    steps_left = max_steps or MAX_STEPS
     for k in range(MAX_ROUNDS):
         pinned = _pins(smooth, smooth.active(z, at), pinned, rng)
         scales = _scales(smooth, z, at.jacobian, 10.0 ** -(3 * (k % 4)))
-        z, multipliers = Subproblem(smooth, z, inside, scales, pinned).solve(max_steps, multipliers)
-        z = smooth.lift(z)
+        subproblem = Subproblem(smooth, z, inside, scales, pinned)
+        z, multipliers = subproblem.solve(steps_left, multipliers, rough=k == 0)
+        z, steps_left = smooth.lift(z), steps_left - subproblem.steps
         at = smooth.linearize(z, inside)
         point = LocalPoint(z[: smooth.n_inputs], at.cost, smooth.violation(z, at))
         if point.violation == np.inf or not np.isfinite(at.gradient.sum() + at.jacobian.sum()):
@@ -82,14 +91,19 @@ def descend(
             path.append((*_remoteness(smooth, z), at.cost))
             floor = 0.0 if _travel(path).max() > FAR else 1e-4 * min(variation, 1.0)
             found = smooth.multipliers(z, at) if multipliers is None else multipliers
-            if smooth.is_stationary(z, inside, found, max(min(abs(at.cost), variation), floor)):
+            size = max(min(abs(at.cost), variation), floor)
+            if at.cost > cutoff + ROUGHLY * size and smooth.is_stationary(z, inside, found, size, ROUGHLY):
+                return point
+            if smooth.is_stationary(z, inside, found, size, STATIONARITY):
                 return point._replace(duals=smooth.duals(z, inside, found))
         idle = 0 if _improves(point, best) else idle + 1
         best = min(best, point, key=rank)
-        if idle == PATIENCE or _travel(path).max() > 60:
+        if idle == PATIENCE or steps_left <= 0 or _travel(path).max() > 10 * FAR:
             break
-    _refuse_unbounded(path)
-    return best._replace(escapes=bool(_travel(path).max() > FAR))
+    if not relaxed:
+        _refuse_unbounded(path)
+    out_of_steps = max_steps is not None and steps_left <= 0
+    return best._replace(escapes=bool(_travel(path).max() > FAR), out_of_steps=out_of_steps)
 
 
 def rank(point: LocalPoint) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from cvxpy.atoms.affine.wraps import Wrap
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix
 from fracopt.core.errors import Unsupported
 from fracopt.modelling.atoms import allows_negative_base, domain, exponent, is_data, unrounded
@@ -204,6 +205,7 @@ class _Builder:
         if isinstance(node, cp.Variable):
             return self._variables[node.id]
         if id(node) not in self._done:
+            clock.check_limits()
             if is_data(node):
                 self._done[id(node)] = node, self.constant(as_array(node.value))
             elif isinstance(node, AffAtom):
@@ -295,6 +297,8 @@ class _Builder:
             return self.vector(node.args[0]).apply(name)
         if isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
             return self._elementwise(name, node, *self._broadcast(node))
+        if name == "max" and isinstance(inner := node.args[0], cp.abs):  # one maximum is cheaper
+            return self._nonlinear(cp.norm_inf(inner.args[0], node.axis))
         if name in REDUCTIONS:
             groups = _groups(node.args[0].shape, getattr(node, "axis", None))
             return self._reduction(name, node, self.vector(node.args[0]), groups)

@@ -1,10 +1,12 @@
 """A factorable program as a smooth one, and the first-order test of its points."""
 
-from typing import NamedTuple
+from copy import copy
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, Mask, entries
 from fracopt.modelling.general.derivatives import Derivatives
 from fracopt.modelling.general.program import FactorableProgram, enclose
@@ -15,6 +17,10 @@ FEASIBILITY, ACTIVITY = 1e-9, 1e-7
 STATIONARITY = 1e-6
 #: A derivative that does not exist at a point is taken this share of the way to another point.
 NUDGE = 1e-12
+#: SLSQP is used up to this many operations a step. Past that, few rows suit a first-order method.
+MAX_DENSE, FEW_ROWS = 1e6, 10
+#: Estimated seconds to evaluate a program, and for each entry of its functions' arguments.
+WORK, WORK_PER_ENTRY = 1e-4, 3e-8
 
 
 class Linearization(NamedTuple):
@@ -66,7 +72,19 @@ class SmoothProgram:
             np.pad(mask[program.is_needed], (0, (block > 0).sum()))
             for mask in (program.equal, program.is_domain, program.is_linear)
         )
-        self.derivatives = Derivatives(program, self.free, self.rows)
+        n, n_rows = len(self.free), len(self.equal)
+        self.method: Literal["dense", "first order", "second order"] = "dense"
+        if not n_rows or n * n * (n + n_rows) > MAX_DENSE:
+            self.method = "first order" if n_rows <= FEW_ROWS else "second order"
+        self.derivatives = Derivatives(program, self.free, self.rows, self.method == "second order")
+        self._work = WORK + WORK_PER_ENTRY * sum(a.arguments.nnz for a in program.layers)
+
+    def with_integers_fixed(self, inputs: Array) -> "SmoothProgram":
+        """Return the program with each integer variable fixed at its rounded value."""
+        fixed, integer = copy(self), self.program.integer[self.free]
+        rounded = np.clip(np.round(self.lift(inputs)), self.lower, self.upper)
+        fixed.lower, fixed.upper = np.where(integer, rounded, [self.lower, self.upper])
+        return fixed
 
     def lift(self, z: Array) -> Array:
         """Return z with each maximum at its true value."""
@@ -74,6 +92,8 @@ class SmoothProgram:
 
     def linearize(self, z: Array, inside: Array) -> Linearization:
         """Return values and derivatives. At a kink or a vertical tangent, look toward `inside`."""
+        clock.spend(self._work)
+        clock.check_limits()
         engine = self.derivatives
         cost, rows = engine.values(z)
         gradient, jacobian = engine.gradient(z), engine.jacobian(z)
@@ -113,7 +133,7 @@ class SmoothProgram:
         """Whether a denominator or a logarithm's argument is zero, to the rows' accuracy."""
         w = self.program.lift(z[: self.n_inputs])
         sizes = np.abs(w)
-        sizes[self.free] += 1e-3 * self.units
+        sizes[self.free] += 1e-5 * self.units
         return bool((np.abs(self.singular @ w) <= ACTIVITY * (abs(self.singular) @ sizes)).any())
 
     def multipliers(self, z: Array, at: Linearization) -> Array:
@@ -125,9 +145,9 @@ class SmoothProgram:
         rows = np.append(np.flatnonzero(active), np.flatnonzero(self.free_in_sign(active)))
         signs = np.where(np.arange(len(rows)) < active.sum(), 1.0, -1.0)
         factors = signs / self.row_scales(at.jacobian, scales)[rows]
-        bounds = np.eye(len(z))
+        bounds, near = np.eye(len(z)), FEASIBILITY * np.abs(z)
         normals = self.dense(at.jacobian)[rows] * factors[:, None] * scales
-        normals = np.vstack([normals, bounds[z >= self.upper], -bounds[z <= self.lower]])
+        normals = np.vstack([normals, bounds[z + near >= self.upper], -bounds[z - near <= self.lower]])
         weights = optimize.nnls(normals.T, -at.gradient * scales, maxiter=30 * len(normals))[0]
         np.add.at(multipliers, rows, factors * weights[: len(rows)])
         return multipliers
@@ -140,29 +160,34 @@ class SmoothProgram:
         free[self.is_piece] = attaining & alone
         return free
 
-    def is_stationary(self, z: Array, inside: Array, multipliers: Array, cost_scale: float) -> bool:
-        """Whether the Lagrangian's slope in each variable is negligible or pushes against a bound.
+    def is_stationary(
+        self, z: Array, inside: Array, multipliers: Array, cost_scale: float, tolerance: float
+    ) -> bool:
+        """Whether a feasible point meets the Karush-Kuhn-Tucker conditions, and is not at a pole.
 
-        A slope is also negligible if it changes sign within a millionth of the variable.
+        To first order, moving one variable by its size, or to a bound, must gain a negligible
+        share of the cost. Or else the slope must change sign within that share of the variable.
         """
         at = self.linearize(z, inside)
         active = self.active(z, at)
-        multipliers = np.where(self.free_in_sign(active), multipliers, multipliers.clip(0)) * active
+        multipliers = np.where(self.free_in_sign(active), multipliers, multipliers.clip(0))
+        counts = active | (np.abs(multipliers * at.rows) <= tolerance * cost_scale)
+        multipliers = multipliers * (counts & ~self.is_denominator)
         slopes = at.gradient + self.combine(at.jacobian, multipliers)
         terms = np.abs(at.gradient) + self.combine(np.abs(at.jacobian), np.abs(multipliers))
         scales = np.maximum(np.abs(z), self.units)
-        small = np.abs(slopes) * scales <= STATIONARITY * (cost_scale + terms * scales)
-        blocked = np.where(slopes > 0, z <= self.lower, z >= self.upper) & ~np.isnan(slopes)
+        reach = np.minimum(scales, np.where(slopes > 0, z - self.lower, self.upper - z))
+        small = np.abs(slopes) * reach <= tolerance * (cost_scale + terms * reach)
         crosses_zero = (self.lower < 0) & (self.upper > 0)
-        steps = -np.sign(slopes) * STATIONARITY * (np.abs(z) + 1e-3 * self.units * crosses_zero)
-        for j in np.flatnonzero(~(blocked | (small & np.isfinite(slopes)))):
+        steps = -np.sign(slopes) * tolerance * (np.abs(z) + 1e-3 * self.units * crosses_zero)
+        for j in np.flatnonzero(~(small & np.isfinite(slopes))):
             moved = z.copy()
             moved[j] += steps[j]
             there = self.linearize(moved, inside)
             slope = there.gradient[j] + self.combine(there.jacobian, multipliers)[j]
             if not slope * slopes[j] <= 0:
                 return False
-        return not (active.any() and self.is_at_pole(z))
+        return not self.is_at_pole(z)
 
     def duals(self, z: Array, inside: Array, multipliers: Array) -> dict[int, Array]:
         """Return the multipliers of the user's constraints, by their ids, with cvxpy's signs."""

@@ -3,17 +3,15 @@
 import warnings
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
-from fracopt.core.arrays import Array, Mask
-from fracopt.modelling.general.smooth import FEASIBILITY, STATIONARITY, Linearization, SmoothProgram
-
-check_limits = lambda: None
+from fracopt.core import clock
+from fracopt.core.arrays import Array, Mask, Matrix
+from fracopt.modelling.general.interior import interior_point
+from fracopt.modelling.general.smooth import FEASIBILITY, Linearization, SmoothProgram
 
 #: In one round, a variable grows, and a denominator or a domain's slack shrinks, by at most this.
 REACH = 1e7
-#: SLSQP's matrices are dense. Past this many entries, the augmented Lagrangian is faster.
-MAX_DENSE = 120_000
 
 
 class Subproblem:
@@ -34,25 +32,42 @@ class Subproblem:
         self._margins = self._guards * np.abs(at.rows * self._factors) / REACH
         blocked = np.where(at.gradient > 0, start <= smooth.lower, start >= smooth.upper)
         self._cost_scale = np.abs(at.gradient * scales)[~blocked].max(initial=0.0) or 1.0
-        self._offset = at.cost
+        self._offset, self.steps = at.cost, 0
         self._lower = np.maximum((smooth.lower - start) / scales, -REACH)
         self._upper = np.minimum((smooth.upper - start) / scales, REACH)
         self._u, self._at = np.zeros(len(start)), self._scaled(at)
         self._valid = self._u, self._at  # the last point inside the domain
 
-    def solve(self, max_steps: int, multipliers: Array | None) -> tuple[Array, Array | None]:
+    def solve(self, max_steps: int, multipliers: Array | None, rough: bool) -> tuple[Array, Array | None]:
         """Return a better point, and its multipliers if the method has any."""
-        n_rows, n = len(self._equal), len(self._start)
-        if not n_rows or n * (n + n_rows) > MAX_DENSE:
-            units = self._factors * self._cost_scale
-            guess = np.zeros(n_rows) if multipliers is None else multipliers / units
-            u, scaled = self._augmented_lagrangian(max_steps, guess)
+        units = self._factors * self._cost_scale
+        if self._smooth.method == "first order":
+            guess = np.zeros(len(units)) if multipliers is None else multipliers / units
+            u, scaled = self._augmented_lagrangian(max_steps, guess, 1e-4 if rough else 1e-8)
             return self._point(u), scaled * units
-        u = self._slsqp(max_steps)
-        # SLSQP ends within rounding of the bounds that hold it.
-        snapped = np.select([u < self._lower + 1e-10, u > self._upper - 1e-10], [self._lower, self._upper], u)
-        inside = [each for each in (snapped, u) if self._evaluate(each) is not None]
-        return self._point(inside[0] if inside else self._valid[0]), None
+        if self._smooth.method == "second order":
+            bounds = np.array([self._lower, self._upper])
+            barrier = 0.1 if multipliers is None else 1e-4
+            u, scaled, self.steps = interior_point(
+                self._evaluate, self._matrices, bounds, self._equal, min(max_steps, 200), barrier
+            )
+            return self._snapped(u), scaled * units
+        return self._snapped(self._slsqp(max_steps)), None
+
+    def _snapped(self, u: Array) -> Array:
+        """Move a point onto the bounds that it all but touches, if it stays in the domain."""
+        touches = [u < self._lower + 1e-10, u > self._upper - 1e-10]
+        for each in np.select(touches, [self._lower, self._upper], u), u:
+            if self._evaluate(each) is not None:
+                break
+        return self._point(self._valid[0])
+
+    def _matrices(self, u: Array, multipliers: Array) -> tuple[Matrix, Matrix]:
+        engine, at, z = self._smooth.derivatives, self._evaluate(u), self._point(u)
+        assert at is not None
+        jacobian = sparse.csr_array((at.jacobian, (engine.row, engine.column)), (len(at.rows), len(u)))
+        hessian = engine.hessian(z, 1 / self._cost_scale, multipliers * self._factors)
+        return jacobian, hessian * self._scales * self._scales[:, None]
 
     def _point(self, u: Array) -> Array:
         smooth, z = self._smooth, self._start + self._scales * u
@@ -71,7 +86,6 @@ class Subproblem:
     def _evaluate(self, u: Array) -> Linearization | None:
         """Return None outside the domain, and beyond a pole."""
         if (u != self._u).any():
-            check_limits()
             at = self._scaled(self._smooth.linearize(self._point(u), self._inside))
             crossed = (at.rows >= self._margins)[self._smooth.is_denominator].any()
             finite = np.isfinite(at.cost + at.rows.sum() + at.gradient.sum() + at.jacobian.sum())
@@ -105,9 +119,11 @@ class Subproblem:
                 constraints=constraints,
                 options={"maxiter": min(max_steps, 200), "ftol": 1e-13},
             )
+        self.steps = result.get("nit", 0)
+        clock.spend(1e-9 * self.steps * len(self._u) ** 2 * (len(self._u) + len(self._equal)))
         return np.asarray(result.x)
 
-    def _augmented_lagrangian(self, max_steps: int, multipliers: Array) -> tuple[Array, Array]:
+    def _augmented_lagrangian(self, max_steps: int, multipliers: Array, target: float) -> tuple[Array, Array]:
         """Minimize by L-BFGS-B, and update the multipliers, until the rows are met."""
         u, penalty, miss, accuracy = self._u, 10.0, np.inf, 1e-3 if len(multipliers) else 0.0
 
@@ -126,14 +142,16 @@ class Subproblem:
             return value, gradient
 
         for _ in range(30):
-            options = {"maxiter": max_steps, "ftol": 0.0, "gtol": max(accuracy, STATIONARITY / 100)}
+            options = {"maxiter": min(max_steps - self.steps, 1000), "ftol": 0.0, "gtol": max(accuracy, target)}
             bounds = optimize.Bounds(self._lower, self._upper)
-            u = optimize.minimize(merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-            self._evaluate(u)
+            result = optimize.minimize(merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            self.steps += result.get("nit", 0)
+            self._evaluate(result.x)
             u, at = self._valid
             before, miss = miss, np.abs(updated(at.rows) - multipliers).max(initial=0.0) / penalty
             multipliers = updated(at.rows)
-            if (miss <= FEASIBILITY / 10 and accuracy <= STATIONARITY / 100) or penalty > 1e9:
+            solved = miss <= FEASIBILITY / 10 and accuracy <= target
+            if solved or penalty > 1e9 or self.steps >= max_steps:
                 break
             penalty *= 10 if miss > max(before / 4, FEASIBILITY / 10) else 1
             accuracy = min(accuracy / 10, miss)

@@ -1,0 +1,187 @@
+"""The two general methods of the table: the local solver, and SCIP."""
+
+from __future__ import annotations
+
+import math
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fracopt.core import clock
+from fracopt.core.arrays import Array
+from fracopt.core.errors import EmptySetError
+from fracopt.core.objective import flat_point
+from fracopt.core.result import Status
+from fracopt.modelling.general.local import LocalPoint, descend, rank, starts
+from fracopt.modelling.general.smooth import SmoothProgram
+from fracopt.solvers.multistart import multistart
+from fracopt.solvers.search import Candidate, Search
+from fracopt.solvers.stops import NOT_PROVEN, NOTHING_FEASIBLE, OUT_OF_ITERATIONS, StopReason
+
+if TYPE_CHECKING:
+    from fracopt.modelling.model import CvxpyModel
+
+#: Without ``certify=True``, SCIP gets this much work, and this much if there is no point yet.
+SHORT_SEARCH, LONG_SEARCH = 3.0, 30.0
+#: Starts on the relaxation of an integer model, which serve to scale it and to find a first point.
+RELAXED_STARTS = 2
+#: A point that beats SCIP's bound by this share of its value shows the bound to be false.
+REFUTED = 1e-6
+#: SCIP's infinity is 1e20, and it stops short of that. A point this large shows that it has.
+TOO_LARGE = 1e12
+
+CONDITION = "if the solver SCIP is right"
+STATIONARY = StopReason(
+    Status.STATIONARY, "A stationary point. A better one may exist: certify=True finds the best."
+)
+ESCAPES = StopReason(
+    Status.FEASIBLE,
+    "The objective still improves at x, far out or next to a pole, so it may have no optimum.",
+)
+UNTRUSTED = StopReason(
+    Status.STALLED,
+    "SCIP gives no bound that can be trusted here. Bound the variables, keep the denominators "
+    "away from zero, or rescale the data.",
+)
+UNRESOLVED = StopReason(
+    Status.STALLED,
+    "SCIP cannot prove so small a gap. Raise tol or rtol, or keep the denominators away from zero.",
+)
+
+
+class _Descents:
+    """Runs the local solver, and offers each point after judging it on the user's model."""
+
+    def __init__(self, search: Search, model: CvxpyModel) -> None:
+        self._search, self._model, self.program = search, model, model.factorable
+        self._smooth = SmoothProgram(self.program)
+        self._closest: LocalPoint | None = None
+        self._reason = NOT_PROVEN
+
+    def starts(self) -> chain[Array]:
+        search, known = self._search, []
+        if search.best is not None:
+            known.append(self.inputs(search.best.x))
+        elif search.options.x0 is not None:
+            known.append(self.inputs(flat_point("x0", search.options.x0, search.shape)))
+        return chain(known, starts(self._smooth, search.rng))
+
+    def inputs(self, x: Array) -> Array:
+        return np.pad(x, (0, len(self.program.inputs) - len(x)))
+
+    def reference(self) -> Array:
+        """Return the inputs of the best point so far, feasible or not."""
+        best = self._search.best or self._search.closest
+        assert best is not None
+        return best.source.inputs if isinstance(best.source, LocalPoint) else self.inputs(best.x)
+
+    def relax_and_round(self, start: Array, number: int) -> StopReason:
+        point = descend(self._smooth, start, self._search.rng, relaxed=True)
+        return self.descend(start if point.escapes else point.inputs, number)
+
+    def descend(self, start: Array, number: int | None = None) -> StopReason:
+        """Descend with the integer variables rounded, and return the verdict on the best point."""
+        search, smooth = self._search, self._smooth
+        if self._model.integer:
+            smooth = smooth.with_integers_fixed(start)
+        if search.best is None and search.closest is None:
+            self._offer(LocalPoint(start, math.inf, math.inf))
+        max_steps = None if number is None else search.options.max_iter
+        point = descend(smooth, start, search.rng, -search.value, max_steps)
+        before = search.value
+        x, value, feasible = self._offer(point)
+        if feasible and value > before - 1e-9 * abs(before):
+            if point.duals is not None and not self._model.integer:
+                search.offer(Candidate(x, value, source=point), insist=True)
+                self._reason = STATIONARY
+            elif value > before + 1e-9 * abs(value):
+                self._reason = OUT_OF_ITERATIONS if point.out_of_steps else NOT_PROVEN
+                self._reason = ESCAPES if point.escapes else self._reason
+        if number is not None:
+            search.record(x, value, start=number, feasible=feasible)
+        return NOTHING_FEASIBLE if search.best is None else self._reason
+
+    def _offer(self, point: LocalPoint) -> tuple[Array, float, bool]:
+        search, x = self._search, point.inputs[: self.program.n_variables]
+        value, fault = self._model.evaluate(x)
+        candidate = Candidate(x, search.sign * value, source=point)
+        if not fault:
+            search.offer(candidate)
+        elif self._closest is None or rank(point) < rank(self._closest):
+            self._closest = point
+            search.offer_infeasible(candidate)
+        return x, candidate.value, not fault
+
+    def from_all_starts(self) -> StopReason:
+        run = self.relax_and_round if self._model.integer else self.descend
+        last = [NOTHING_FEASIBLE]
+        reason = multistart(self._search, self.starts(), lambda *start: last.append(run(*start)) or last[-1])
+        return reason if reason.status is last[-1].status else last[-1]
+
+
+@np.errstate(all="ignore")
+def solve_locally(search: Search, model: CvxpyModel) -> StopReason:
+    """Descend from several starts. Each step's details are its ``start``, and ``feasible``."""
+    return _Descents(search, model).from_all_starts()
+
+
+@np.errstate(all="ignore")
+def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
+    """Let SCIP search, and polish its points. Each step's detail is its count of ``nodes``."""
+    from fracopt.modelling.general.translation import Translation
+    from fracopt.sets import scip
+
+    options, descents = search.options, _Descents(search, model)
+    if model.integer:
+        for number, start in enumerate(islice(descents.starts(), options.n_starts or RELAXED_STARTS)):
+            descents.relax_and_round(start, number)
+    elif options.certify or search.closest is None:
+        descents.from_all_starts()
+    translation = Translation(descents.program, descents.reference(), search.allowed_gap)
+    if search.best is not None:
+        translation.suggest(descents.reference())
+
+    # A later point may refute a bound, so until the end the bounds go only into the history.
+    solver, steps, timer = translation.model, search.relaxation(), clock.current()
+    began, n_found, nodes, trusted = timer.work, solver.getNSols(), 1, not translation.loses_terms
+    try:
+        while True:
+            gap = search.allowed_gap / translation.unit / 2
+            solver.setParams({"limits/totalnodes": nodes, "limits/absgap": gap})
+            status = scip.run(solver, clock.seconds_left())
+            if status == "failed":
+                return UNTRUSTED if search.best else NOTHING_FEASIBLE
+            if status == "infeasible" and trusted and search.best is None:
+                raise EmptySetError("The set is empty, by the word of SCIP.")
+            if solver.getNBestSolsFound() > n_found:
+                n_found, found = solver.getNBestSolsFound(), translation.point()
+                trusted &= np.abs(found).max() < TOO_LARGE * np.abs(descents.reference()).max(initial=1)
+                with clock.grace():
+                    descents.descend(found)
+            bound = -translation.bound()
+            trusted &= status not in ("infeasible", "unbounded")
+            trusted &= bound >= search.value - REFUTED * max(abs(search.value), translation.unit)
+            best = search.best or search.closest
+            assert best is not None
+            if search.best:
+                steps.offer(best)
+            if trusted:
+                steps.update_bound(bound)
+            steps.record(best.x, best.value, nodes=solver.getNTotalNodes())
+            if status != "paused" or (trusted and steps.closed):
+                break
+            if nodes == options.max_iter:
+                return OUT_OF_ITERATIONS
+            budget = SHORT_SEARCH if search.best else LONG_SEARCH
+            if not (options.certify and trusted) and timer.work - began > budget:
+                break
+            nodes = min(nodes + min(4 * nodes, 1000), options.max_iter or math.inf)
+    finally:
+        if trusted:
+            search.update_bound(steps.bound, CONDITION)
+    if search.best is None:
+        return NOTHING_FEASIBLE
+    if not options.certify:
+        return NOT_PROVEN
+    return UNRESOLVED if trusted else UNTRUSTED

@@ -1,0 +1,185 @@
+"""A factorable program as a model for SCIP, in units in which its terms are near 1.
+
+SCIP's tolerances are absolute, so its bounds mean little in any other units.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+import pyscipopt
+from pyscipopt.scip import GenExpr, buildGenExprObj
+
+from fracopt.core import clock
+from fracopt.core.arrays import Array, Matrix, entries
+from fracopt.core.errors import Unsupported
+from fracopt.modelling.general.program import FactorableProgram, Layer, enclose
+from fracopt.sets import scip
+
+Term: TypeAlias = "pyscipopt.Expr | GenExpr"
+
+#: How closely SCIP meets a scaled row.
+TOLERANCE = 1e-8
+#: SCIP takes a smaller number for zero.
+SCIP_EPSILON = 1e-9
+import os
+MODE=os.environ.get("MODE","")
+
+
+class Translation:
+    """`model` minimizes the cost, and entry j of w is ``sizes[j] * terms[j]``.
+
+    Parameters
+    ----------
+    program
+        The problem, from `lowering.lower`.
+    reference
+        Inputs of a typical size, such as those of a good point.
+    gap
+        The accuracy that is wanted of the cost.
+
+    Raises
+    ------
+    Unsupported
+        If SCIP lacks one of the program's functions.
+    """
+
+    def __init__(self, program: FactorableProgram, reference: Array, gap: float) -> None:
+        self.model, self._program = scip.new_model(TOLERANCE), program
+        self.model.setParam("expr/pow/expandmaxexponent", 1)  # squares that are multiplied out
+        self._reference = program.lift(reference)
+        self._variables: dict[int, pyscipopt.Variable] = {}
+        self._sizes = np.ones(len(self._reference))
+        self._terms: list[Term] = [pyscipopt.Expr() + 1.0] * len(self._sizes)
+        #: Whether a coefficient that SCIP takes for zero multiplies something far from small.
+        self.loses_terms = False
+
+        lower, upper = program.ranges
+        floors = 1e-2 * np.minimum(upper - lower, 1.0)
+        sizes = np.maximum(np.abs(self._reference), np.where(self._reference == 0, floors, 0))
+        sizes = np.maximum(sizes, np.where(np.isfinite(upper - lower) | (lower<0), floors, 0))
+        for j in program.inputs:
+            self._sizes[j] = 1.0 if program.integer[j] else _power_of_two(sizes[j])
+            self._terms[j] = self._new_variable(j)
+        for layer in program.layers:
+            self._add_layer(layer)
+        kept = ~program.is_bound
+        for row, equal in zip(self._scaled(program.rows[kept])[0], program.equal[kept], strict=True):
+            self.model.addCons(row == 0 if equal else row <= 0)
+
+        self._offset = float(program.cost[0, 0])
+        varying = program.cost.multiply(np.arange(len(sizes)) > 0).tocsr()
+        [cost], [size] = self._scaled(varying)
+        self.unit = float(np.clip(gap / (100 * TOLERANCE), 1e-4 * size, size))
+        self._epigraph = self.model.addVar(lb=None, obj=1.0)
+        self.model.addCons(cost * (size / self.unit) <= self._epigraph)
+
+    def suggest(self, inputs: Array) -> None:
+        """Give SCIP a feasible point."""
+        w, solution = self._program.lift(inputs), self.model.createOrigSol()
+        for j, variable in self._variables.items():
+            solution[variable] = w[j] / self._sizes[j]
+        solution[self._epigraph] = ((self._program.cost @ w)[0] - self._offset) / self.unit
+        self.model.addSol(solution)
+
+    def point(self) -> Array:
+        """Return the inputs of SCIP's best point, which meets the rows only roughly."""
+        inputs, solution = self._program.inputs, self.model.getBestSol()
+        return np.array([solution[self._variables[j]] * self._sizes[j] for j in inputs])
+
+    def bound(self) -> float:
+        """Return SCIP's lower bound on the cost, less its tolerance."""
+        return (scip.dual_bound(self.model) - TOLERANCE) * self.unit + self._offset
+
+    def _new_variable(self, j: int) -> pyscipopt.Variable:
+        low, high = self._program.ranges[:, j] / self._sizes[j]
+        kind = "I" if self._program.integer[j] else "C"
+        self._variables[j] = self.model.addVar(vtype=kind, lb=low, ub=high)
+        return self._variables[j]
+
+    def _scaled(self, matrix: Matrix) -> tuple[list[Term], Array]:
+        """Return each row divided by the size of its largest term, and those sizes."""
+        row, column, values = entries(matrix)
+        values, sizes = values * self._sizes[column], np.zeros(matrix.shape[0])
+        np.maximum.at(sizes, row, np.abs(values))
+        sizes = _power_of_two(sizes)
+        values = values / sizes[row]
+        reach = np.abs(values) * np.abs(self._program.ranges[:, column]).max(axis=0) / self._sizes[column]
+        self.loses_terms |= bool(((np.abs(values) < SCIP_EPSILON) & (reach > 100 * TOLERANCE)).any())
+        linear = [pyscipopt.Expr() for _ in sizes]
+        others: list[list[Term]] = [[] for _ in sizes]
+        for i, j, value in zip(row.tolist(), column.tolist(), values.tolist(), strict=True):
+            if isinstance(self._terms[j], GenExpr):
+                others[i].append(value * self._terms[j])
+            else:
+                linear[i] += value * self._terms[j]
+        return [sum(terms, first) for first, terms in zip(linear, others, strict=True)], sizes
+
+    def _add_layer(self, layer: Layer) -> None:
+        terms, sizes = self._scaled(layer.arguments)
+        lows, highs = enclose(layer.arguments, *self._program.ranges)
+        count = len(terms) // len(layer.columns)
+        for k, j in enumerate(layer.columns):
+            clock.check_limits()
+            own = slice(count * k, count * (k + 1))
+            if layer.kind == "max":
+                self._add_maximum(j, terms[own], sizes[own])
+            elif layer.kind == "quotient":
+                (above, below), (top, bottom) = terms[own], sizes[own]
+                self._sizes[j] = top / bottom
+                clear = lows[own][1] > 0 or highs[own][1] < 0
+                affine = not isinstance(below, GenExpr)
+                if {"": affine and clear, "all":True, "none":False, "pole": affine or not clear, "onlypole": not clear}[MODE]:
+                    self._terms[j] = self._new_variable(j)
+                    self.model.addCons(self._terms[j] * below == above)
+                else:
+                    self._terms[j] = buildGenExprObj(above) / below
+            else:
+                arguments = [buildGenExprObj(term) for term in terms[own]]
+                self._terms[j], self._sizes[j] = _function(layer, arguments, sizes[own].tolist())
+
+    def _add_maximum(self, j: int, terms: list[Term], sizes: Array) -> None:
+        self._sizes[j] = sizes.max()
+        terms = [term * float(size / sizes.max()) for term, size in zip(terms, sizes, strict=True)]
+        maximum = self._terms[j] = self._new_variable(j)
+        for term in terms:
+            self.model.addCons(term <= maximum)
+        if self._program.gains_by_rising[j]:
+            while len(terms) > 1:
+                a, b, *terms = terms
+                terms.append((a + b + abs(a - b)) * 0.5)
+            self.model.addCons(maximum <= terms[0])
+
+
+def _function(layer: Layer, arguments: list[GenExpr], sizes: list[float]) -> tuple[Term, float]:
+    """Return a function of scaled arguments, as a term and its size."""
+    exp, log, a, size = pyscipopt.exp, pyscipopt.log, arguments[0], sizes[0]
+    stated = a * size
+    match layer.kind:
+        case "product":
+            return a * arguments[1], size * sizes[1]
+        case "power":
+            return a**layer.parameter, size**layer.parameter
+        case "log":
+            return log(a) + math.log(size), 1.0
+        case "entr":  # SCIP's logarithm is not defined at zero
+            return -a * (log(a + 2 * SCIP_EPSILON) + math.log(size)), size
+        case "huber":
+            above, below = a + layer.parameter / size, a - layer.parameter / size
+            return (above * abs(above) - below * abs(below)) * 0.5 - (layer.parameter / size) ** 2, size**2
+        case "exp" | "sin" | "cos":
+            return getattr(pyscipopt, layer.kind)(stated), 1.0
+        case "logistic":
+            return log(exp(stated) + 1), 1.0
+        case "sinh":
+            return exp(stated) - exp(-stated), 0.5
+        case "tanh":
+            return 1 - 2 / (exp(2 * stated) + 1), 1.0
+        case "asinh":
+            return log(stated + (stated**2 + 1) ** 0.5), 1.0
+    raise Unsupported(f"SCIP has no {layer.kind}, so no proof is possible for this model.")
+
+
+def _power_of_two(sizes: Array) -> Array:
+    """Round sizes so that dividing by them is exact. A size of zero counts as 1."""
+    return np.exp2(np.round(np.log2(np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0))))
