@@ -2,7 +2,8 @@
 
 A problem is classified once, before any work, into the forms that methods take. The first row that
 accepts one of them runs. A local method is then followed by a short proof, unless the options say
-otherwise. Each method's code loads on first use, which keeps a small job quick.
+otherwise. The two general methods take what the others decline, and go on where those stall.
+Each method's code loads on first use, which keeps a small job quick.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ FormT = TypeVar("FormT")
 
 #: The work that a default call spends on a proof, in estimated seconds.
 SHORT_PROOF = 0.5
+#: A method that stalls at a smaller relative gap has done what a general one could.
+FINEST_GENERAL_GAP = 1e-7
 
 #: What runs a family's methods: it gives them their view of the search, and checks x0.
 DRIVERS = {
@@ -164,11 +167,20 @@ INTEGER_TREE: Method[RatioProgram] = Method(
     "branch_and_bound", "branch and bound on ratios and variables", "conic", ("integer",),
     "solvers.integer.solver:solve_globally", _too_large,
 )  # fmt: skip
+GENERAL: Method[CvxpyModel] = Method(
+    "nonlinear_programming", "local nonlinear programming", "cvxpy", ("general",),
+    "modelling.general.solver:solve_locally", local=True,
+)  # fmt: skip
+SCIP: Method[CvxpyModel] = Method(
+    "scip", "SCIP's spatial branch and bound", "cvxpy", ("general",),
+    "modelling.general.solver:solve_by_scip",
+)  # fmt: skip
 
 #: In order of preference. A local method stands before the one that proves its kinds.
 METHODS: tuple[Method[Any], ...] = (
     *(ONE_CALL, DINKELBACH, MAXIMIN, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
     *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, BENSON, CONIC_TREE, ROUNDING, INTEGER_TREE),
+    *(GENERAL, SCIP),
 )
 
 # These run only when they are asked for: by name, by `beam_f`, and by `tune`.
@@ -250,9 +262,11 @@ def _classify(
 def _follow(
     forms: Mapping[str, Form], methods: Sequence[Method[Any]], objections: list[str], search: Search
 ) -> StopReason:
-    """Run the first method that takes the problem, and after a local one a short proof."""
-    rows = _accepting(forms, methods, search.options, objections)
-    for method, form in rows:
+    """Run the first method that takes the problem, and then the general ones if it falls short."""
+    rows, reason = list(_accepting(forms, methods, search.options, objections)), None
+    for position, (method, form) in enumerate(rows):
+        if reason is not None and method.family != "cvxpy":
+            continue
         try:
             reason = _run(method, form, search)
         except Unsupported as objection:
@@ -260,12 +274,22 @@ def _follow(
             continue
         found = reason.status in (Status.STATIONARY, Status.FEASIBLE, Status.STALLED)
         if method.local and found and search.options.wants_short_proof and not search.closed:
-            provers = (row for row in rows if not row[0].local)
-            return (
-                _short_proof(*prover, search, reason) if (prover := next(provers, None)) else reason
-            )
-        return reason
-    raise Unsupported(" ".join(dict.fromkeys(objections)))
+            provers = [row for row in rows[position:] if not row[0].local and row[0] is not SCIP]
+            reason = _short_proof(*provers[0], search, reason) if provers else reason
+        if not _falls_short(method, form, search, reason):
+            break
+    if reason is None:
+        # The last method to decline is the most general one, so its reason comes first.
+        raise Unsupported(" ".join(dict.fromkeys(objections[-1:] + objections)))
+    return reason
+
+
+def _falls_short(method: Method[Any], form: Form, search: Search, reason: StopReason) -> bool:
+    if search.closed or search.bound - search.value < FINEST_GENERAL_GAP * abs(search.value):
+        return False
+    if method is GENERAL and form.integer:  # it has only rounded
+        return True
+    return reason.status in (Status.STALLED, Status.NO_FEASIBLE_POINT)
 
 
 def _accepting(

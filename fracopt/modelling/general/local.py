@@ -18,6 +18,8 @@ MAX_ROUNDS, PATIENCE = 40, 3
 SAMPLES = 30
 #: A descent is leaving for infinity or a pole once it has gone this many powers of ten that way.
 FAR = 6.0
+#: A cost below this has fallen without bound.
+OVERFLOW = -1e250
 #: The steps of one descent, unless `max_iter` says otherwise.
 MAX_STEPS = 5000
 #: The tolerance for a point that will not be the answer.
@@ -33,6 +35,7 @@ class LocalPoint(NamedTuple):
     duals: dict[int, Array] | None = None  # only at a stationary point
     escapes: bool = False  # whether it still improves, far out or next to a pole
     out_of_steps: bool = False
+    unbounded: ValueError | None = None  # the error to raise, if the cost fell without bound
 
 
 def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
@@ -58,13 +61,11 @@ def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
 
 
 def descend(
-    smooth: SmoothProgram, start: Array, rng: np.random.Generator, cutoff: float = np.inf, max_steps: int | None = None, *, relaxed: bool = False,
+    smooth: SmoothProgram, start: Array, rng: np.random.Generator, cutoff: float = np.inf, max_steps: int | None = None,
 ) -> LocalPoint:
     """Solve rescaled subproblems, each from the last one's answer, until a point is stationary.
 
     A point that is nearly stationary, and clearly worse than the cost `cutoff`, is left at that.
-    If the cost falls without bound, this raises `UnboundedSetError` or `DenominatorError`, unless
-    the program is `relaxed` from one with integers.
     """
     z = _into_domain(smooth, start)
     inside = smooth.lift(np.clip(z + smooth.units * rng.normal(size=len(z)), smooth.lower, smooth.upper))
@@ -74,6 +75,7 @@ def descend(
     if best.violation == np.inf:
         return best
     variation = np.abs(at.gradient * np.maximum(np.abs(z), smooth.units)).max()
+    start_size = max(variation, abs(at.cost))
     pinned, multipliers, idle = np.zeros(len(at.rows), dtype=bool), None, 0
     path = [(*_remoteness(smooth, z), np.nan)]
     steps_left = max_steps or MAX_STEPS
@@ -86,7 +88,8 @@ def descend(
         at = smooth.linearize(z, inside)
         point = LocalPoint(z[: smooth.n_inputs], at.cost, smooth.violation(z, at))
         if point.violation == np.inf or not np.isfinite(at.gradient.sum() + at.jacobian.sum()):
-            return min(best, point, key=rank)
+            best = min(best, point, key=rank)
+            break
         if point.violation <= FEASIBILITY:
             path.append((*_remoteness(smooth, z), at.cost))
             floor = 0.0 if _travel(path).max() > FAR else 1e-4 * min(variation, 1.0)
@@ -96,14 +99,14 @@ def descend(
                 return point
             if smooth.is_stationary(z, inside, found, size, STATIONARITY):
                 return point._replace(duals=smooth.duals(z, inside, found))
-        idle = 0 if _improves(point, best) else idle + 1
+        negligible = 1e-12 * (variation if _travel(path).max() > 2 * FAR else 0.0)
+        idle = 0 if _improves(point, best, negligible) else idle + 1
         best = min(best, point, key=rank)
         if idle == PATIENCE or steps_left <= 0 or _travel(path).max() > 10 * FAR:
             break
-    if not relaxed:
-        _refuse_unbounded(path)
+    blown_up = best.cost < -(10 ** (2 * FAR)) * start_size and smooth.is_at_pole(smooth.lift(best.inputs))
     out_of_steps = max_steps is not None and steps_left <= 0
-    return best._replace(escapes=bool(_travel(path).max() > FAR), out_of_steps=out_of_steps)
+    return best._replace(escapes=bool(_travel(path).max() > FAR), out_of_steps=out_of_steps, unbounded=_unboundedness(path, blown_up))
 
 
 def rank(point: LocalPoint) -> tuple[float, float]:
@@ -111,10 +114,10 @@ def rank(point: LocalPoint) -> tuple[float, float]:
     return max(point.violation, FEASIBILITY), point.cost
 
 
-def _improves(point: LocalPoint, best: LocalPoint) -> bool:
+def _improves(point: LocalPoint, best: LocalPoint, negligible: float) -> bool:
     if best.violation > FEASIBILITY:
         return point.violation < best.violation / 2
-    return point.violation <= FEASIBILITY and point.cost < best.cost - 1e-12 * abs(best.cost)
+    return point.violation <= FEASIBILITY and point.cost < best.cost - max(1e-12 * abs(best.cost), negligible)
 
 
 def _into_domain(smooth: SmoothProgram, start: Array) -> Array:
@@ -177,22 +180,21 @@ def _travel(path: list[tuple[float, float, float]]) -> Array:
     return np.subtract(path[-1], path[0])[:2]
 
 
-def _refuse_unbounded(path: list[tuple[float, float, float]]) -> None:
-    """Raise if the cost has fallen by as much at each power of ten, over very many of them."""
+def _unboundedness(path: list[tuple[float, float, float]], blown_up: bool) -> ValueError | None:
+    """Return an error if the cost fell as fast at each power of ten, over very many of them."""
     outward, poleward = _travel(path)
-    if max(outward, poleward) < 2 * FAR:
-        return
-    steps = np.diff(path[1:], axis=0)
-    distances = steps[:, 0 if outward >= 2 * FAR else 1]
+    steps = np.diff(path[1:] or path, axis=0)
+    distances = steps[:, int(outward < poleward)]
     rates = -steps[distances > 0.5, 2] / distances[distances > 0.5]
-    if len(rates) < 2 or rates[-1] <= 0 or rates[-1] < 0.99 * rates[-2]:
-        return
-    if outward >= 2 * FAR:
-        raise UnboundedSetError(
-            "The objective is unbounded: it improves without slowing down at feasible points as "
-            f"large as 1e{path[-1][0]:.0f}. Add a bound or a constraint."
+    steady = len(rates) > 1 and rates[-1] >= 0.99 * rates[-2] > 0
+    if not (blown_up or path[-1][2] < OVERFLOW or (steady and max(outward, poleward) >= 2 * FAR)):
+        return None
+    if outward >= poleward:
+        return UnboundedSetError(
+            "The objective is unbounded: it improves without slowing down as feasible points "
+            "grow. Add a bound or a constraint."
         )
-    raise DenominatorError(
+    return DenominatorError(
         "The objective is unbounded: it improves without slowing down as a denominator, or the "
         "argument of a logarithm, comes to zero on the feasible set. Keep it away from zero."
     )

@@ -16,7 +16,7 @@ from scipy import sparse
 from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix
 from fracopt.core.errors import Unsupported
-from fracopt.modelling.atoms import allows_negative_base, domain, exponent, is_data, unrounded
+from fracopt.sets.atoms import allows_negative_base, domain, exponent, is_data, unrounded
 from fracopt.modelling.conditions import attribute_constraints, integer_mask
 from fracopt.modelling.general.program import INCREASING, OTHERS, FactorableProgram, Indices, Layer
 from fracopt.modelling.tape import as_array
@@ -124,7 +124,7 @@ def lower(problem: cp.Problem) -> FactorableProgram:
     program = FactorableProgram(
         len(marked) - 1, integer, layers, _tidy(cost), rows, equal, is_domain, own
     )
-    if builder.overstated and program.gains_by_rising[builder.overstated].any():
+    if builder.overstated and program.gains[1, builder.overstated].any():
         raise Unsupported("A sum of largest entries is supported only where less is better.")
     return program
 

@@ -139,19 +139,14 @@ class FactorableProgram:
     @cached_property
     def ranges(self) -> Array:
         """Lower and upper bounds on w that hold at every feasible point."""
-        lower, upper = self._input_ranges()
-        with np.errstate(all="ignore"):
-            for layer in self.layers:
-                low, high = layer.enclose(*map(layer.split, enclose(layer.arguments, lower, upper)))
-                lower[layer.columns] = np.where(low < np.inf, low, -np.inf)
-                upper[layer.columns] = np.where(high > -np.inf, high, np.inf)
-        return np.array([lower, upper])
+        return self.propagate(*self._input_ranges())
 
     @cached_property
-    def gains_by_rising(self) -> Mask:
-        """Whether overstating an entry of w might lower the cost, or help to meet a row.
+    def gains(self) -> Mask:
+        """Whether understating (row 0) or overstating (row 1) an entry of w might help.
 
-        Where it cannot, a maximum may be replaced by any variable that is at least its arguments.
+        That is, lower the cost or meet a row. A maximum that gains nothing by being overstated may
+        be replaced by any variable that is at least its arguments.
         """
         rising, falling = np.zeros((2, self.rows.shape[1]), dtype=bool)
 
@@ -168,12 +163,22 @@ class FactorableProgram:
             up, down = rising[layer.columns], falling[layer.columns]
             with_it, against_it = (rises & up) | (falls & down), (rises & down) | (falls & up)
             pass_on(layer.arguments, with_it.T.ravel(), against_it.T.ravel())
-        return np.asarray(rising)
+        return np.array([falling, rising])
 
     @cached_property
     def is_needed(self) -> Mask:
         """Whether each row says more than `ranges` do."""
         return ~self.is_bound & (self.equal | (enclose(self.rows, *self.ranges)[1] > 0))
+
+    def propagate(self, lower: Array, upper: Array) -> Array:
+        """Return bounds on all of w, from bounds on w that hold for the constant and the inputs."""
+        ranges = np.array([lower, upper])
+        with np.errstate(all="ignore"):
+            for layer in self.layers:
+                low, high = layer.enclose(*map(layer.split, enclose(layer.arguments, *ranges)))
+                ranges[0, layer.columns] = np.where(low < np.inf, low, -np.inf)
+                ranges[1, layer.columns] = np.where(high > -np.inf, high, np.inf)
+        return ranges
 
     def lift(self, inputs: Array) -> Array:
         """Return w for the inputs, or a column of w for each column of inputs."""

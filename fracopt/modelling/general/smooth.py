@@ -57,7 +57,7 @@ class SmoothProgram:
         maxima, owner = np.unique(np.concatenate(owners).astype(np.intp), return_inverse=True)
         self.n_inputs, self.free = len(program.inputs), np.append(program.inputs, maxima)
         self.owner = self.n_inputs + owner  # the variable of each piece's maximum
-        self.is_exact = program.gains_by_rising[self.free]
+        self.is_exact = program.gains[1, self.free]
         self.lower, self.upper = ranges[:, self.free]
         #: A variable's scale, where its own value gives none.
         self.units = np.minimum(self.upper - self.lower, 1.0)
@@ -131,10 +131,12 @@ class SmoothProgram:
 
     def is_at_pole(self, z: Array) -> bool:
         """Whether a denominator or a logarithm's argument is zero, to the rows' accuracy."""
-        w = self.program.lift(z[: self.n_inputs])
-        sizes = np.abs(w)
-        sizes[self.free] += 1e-5 * self.units
-        return bool((np.abs(self.singular @ w) <= ACTIVITY * (abs(self.singular) @ sizes)).any())
+        if not self.singular.shape[0]:
+            return False
+        w, radius = self.program.lift(z[: self.n_inputs]), np.zeros(self.singular.shape[1])
+        radius[self.free] = ACTIVITY * (np.abs(z) + 1e-5 * self.units)
+        low, high = enclose(self.singular, *self.program.propagate(w - radius, w + radius))
+        return bool(((low <= 0) & (high >= 0)).any())
 
     def multipliers(self, z: Array, at: Linearization) -> Array:
         """Return the rows' multipliers that come closest to the first-order conditions."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from fracopt.core.errors import EmptySetError
 from fracopt.core.objective import flat_point
 from fracopt.core.result import Status
 from fracopt.modelling.general.local import LocalPoint, descend, rank, starts
-from fracopt.modelling.general.smooth import SmoothProgram
+from fracopt.modelling.general.smooth import FEASIBILITY, SmoothProgram
 from fracopt.solvers.multistart import multistart
 from fracopt.solvers.search import Candidate, Search
 from fracopt.solvers.stops import NOT_PROVEN, NOTHING_FEASIBLE, OUT_OF_ITERATIONS, StopReason
@@ -28,8 +29,6 @@ SHORT_SEARCH, LONG_SEARCH = 3.0, 30.0
 RELAXED_STARTS = 2
 #: A point that beats SCIP's bound by this share of its value shows the bound to be false.
 REFUTED = 1e-6
-#: SCIP's infinity is 1e20, and it stops short of that. A point this large shows that it has.
-TOO_LARGE = 1e12
 
 CONDITION = "if the solver SCIP is right"
 STATIONARY = StopReason(
@@ -59,7 +58,7 @@ class _Descents:
         self._closest: LocalPoint | None = None
         self._reason = NOT_PROVEN
 
-    def starts(self) -> chain[Array]:
+    def starts(self) -> Iterator[Array]:
         search, known = self._search, []
         if search.best is not None:
             known.append(self.inputs(search.best.x))
@@ -77,8 +76,14 @@ class _Descents:
         return best.source.inputs if isinstance(best.source, LocalPoint) else self.inputs(best.x)
 
     def relax_and_round(self, start: Array, number: int) -> StopReason:
-        point = descend(self._smooth, start, self._search.rng, relaxed=True)
-        return self.descend(start if point.escapes else point.inputs, number)
+        search, point = self._search, descend(self._smooth, start, self._search.rng)
+        reason = self.descend(start if point.escapes else point.inputs, number)
+        if point.unbounded and search.best is not None:
+            rounded = np.where(self.program.integer[self.program.inputs], point.inputs.round(), point.inputs)
+            value, fault = self._model.evaluate(rounded[: self.program.n_variables])
+            if not fault and math.isclose(search.sign * value, -point.cost, rel_tol=1e-3):
+                raise point.unbounded
+        return reason
 
     def descend(self, start: Array, number: int | None = None) -> StopReason:
         """Descend with the integer variables rounded, and return the verdict on the best point."""
@@ -91,11 +96,14 @@ class _Descents:
         point = descend(smooth, start, search.rng, -search.value, max_steps)
         before = search.value
         x, value, feasible = self._offer(point)
-        if feasible and value > before - 1e-9 * abs(before):
+        if feasible and point.unbounded:
+            raise point.unbounded
+        noise = 1e-9 * abs(value) + 1e-18
+        if feasible and value >= before - noise:
             if point.duals is not None and not self._model.integer:
                 search.offer(Candidate(x, value, source=point), insist=True)
                 self._reason = STATIONARY
-            elif value > before + 1e-9 * abs(value):
+            elif search.value > before + noise:
                 self._reason = OUT_OF_ITERATIONS if point.out_of_steps else NOT_PROVEN
                 self._reason = ESCAPES if point.escapes else self._reason
         if number is not None:
@@ -107,17 +115,22 @@ class _Descents:
         value, fault = self._model.evaluate(x)
         candidate = Candidate(x, search.sign * value, source=point)
         if not fault:
-            search.offer(candidate)
+            # A point that is only just feasible must not win by what it gains from that.
+            margin = 0.0 if point.violation <= FEASIBILITY else search.allowed_gap / 2
+            if candidate.value > search.value + margin:
+                search.offer(candidate)
         elif self._closest is None or rank(point) < rank(self._closest):
             self._closest = point
             search.offer_infeasible(candidate)
         return x, candidate.value, not fault
 
     def from_all_starts(self) -> StopReason:
-        run = self.relax_and_round if self._model.integer else self.descend
-        last = [NOTHING_FEASIBLE]
-        reason = multistart(self._search, self.starts(), lambda *start: last.append(run(*start)) or last[-1])
-        return reason if reason.status is last[-1].status else last[-1]
+        search, run, starts = self._search, self.descend, self.starts()
+        if self._model.integer:
+            run, starts = self.relax_and_round, islice(starts, search.options.n_starts or RELAXED_STARTS)
+        reason = multistart(search, starts, run)
+        # A later start may have shown the same point to be stationary.
+        return reason if search.best is None or reason.status is self._reason.status else self._reason
 
 
 @np.errstate(all="ignore")
@@ -133,10 +146,7 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
     from fracopt.sets import scip
 
     options, descents = search.options, _Descents(search, model)
-    if model.integer:
-        for number, start in enumerate(islice(descents.starts(), options.n_starts or RELAXED_STARTS)):
-            descents.relax_and_round(start, number)
-    elif options.certify or search.closest is None:
+    if options.certify:  # otherwise the local method has run
         descents.from_all_starts()
     translation = Translation(descents.program, descents.reference(), search.allowed_gap)
     if search.best is not None:
@@ -147,8 +157,8 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
     began, n_found, nodes, trusted = timer.work, solver.getNSols(), 1, not translation.loses_terms
     try:
         while True:
-            gap = search.allowed_gap / translation.unit / 2
-            solver.setParams({"limits/totalnodes": nodes, "limits/absgap": gap})
+            gap = search.precision(translation.cost_size)
+            solver.setParams({"limits/totalnodes": nodes, "limits/absgap": gap / translation.unit / 2})
             status = scip.run(solver, clock.seconds_left())
             if status == "failed":
                 return UNTRUSTED if search.best else NOTHING_FEASIBLE
@@ -156,7 +166,7 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
                 raise EmptySetError("The set is empty, by the word of SCIP.")
             if solver.getNBestSolsFound() > n_found:
                 n_found, found = solver.getNBestSolsFound(), translation.point()
-                trusted &= np.abs(found).max() < TOO_LARGE * np.abs(descents.reference()).max(initial=1)
+                trusted &= not translation.point_is_extreme()
                 with clock.grace():
                     descents.descend(found)
             bound = -translation.bound()
@@ -169,7 +179,7 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
             if trusted:
                 steps.update_bound(bound)
             steps.record(best.x, best.value, nodes=solver.getNTotalNodes())
-            if status != "paused" or (trusted and steps.closed):
+            if status != "paused" or (trusted and bound - search.value <= gap):
                 break
             if nodes == options.max_iter:
                 return OUT_OF_ITERATIONS

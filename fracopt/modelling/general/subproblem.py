@@ -1,6 +1,7 @@
 """One round of the local solver: the program scaled about a point, and handed to SciPy."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 from scipy import optimize, sparse
@@ -12,6 +13,8 @@ from fracopt.modelling.general.smooth import FEASIBILITY, Linearization, SmoothP
 
 #: In one round, a variable grows, and a denominator or a domain's slack shrinks, by at most this.
 REACH = 1e7
+#: SLSQP's statuses for a quadratic subproblem that it cannot solve.
+SINGULAR = (2, 3, 5, 6, 7)
 
 
 class Subproblem:
@@ -52,7 +55,10 @@ class Subproblem:
                 self._evaluate, self._matrices, bounds, self._equal, min(max_steps, 200), barrier
             )
             return self._snapped(u), scaled * units
-        return self._snapped(self._slsqp(max_steps)), None
+        u = self._slsqp(max_steps)
+        if u is None:
+            u, _ = self._augmented_lagrangian(min(max_steps, 200), np.zeros(len(units)), 1e-8)
+        return self._snapped(u), None
 
     def _snapped(self, u: Array) -> Array:
         """Move a point onto the bounds that it all but touches, if it stays in the domain."""
@@ -94,10 +100,25 @@ class Subproblem:
                 self._valid = self._u, self._at
         return self._at
 
-    def _slsqp(self, max_steps: int) -> Array:
+    def _slsqp(self, max_steps: int) -> Array | None:
+        """Return SLSQP's point, or None if it cannot go on, as where equations are dependent."""
+        n_trials, iterate = 0, self._u
+
         def at(u: Array) -> Linearization:
             """Outside the domain, a huge cost makes the line search step back."""
             return self._evaluate(u) or self._valid[1]._replace(cost=1e30)
+
+        def cost(u: Array) -> float:
+            nonlocal n_trials
+            if (n_trials := n_trials + 1) > 40 + 3 * self.steps:
+                raise StopIteration  # its line searches are failing, and new scales will do better
+            return at(u).cost
+
+        def gradient(u: Array) -> Array:
+            nonlocal iterate
+            iterate, self.steps = u.copy(), self.steps + 1
+            clock.spend(1e-9 * len(u) ** 2 * (len(u) + len(self._equal)))
+            return at(u).gradient
 
         constraints = [
             {
@@ -108,24 +129,23 @@ class Subproblem:
             for kind, rows in (("eq", self._equal), ("ineq", ~self._equal))
             if rows.any()
         ]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), suppress(StopIteration):
             warnings.filterwarnings("ignore", "Values in x were outside bounds")
             result = optimize.minimize(
-                lambda u: at(u).cost,
+                cost,
                 self._u,
-                jac=lambda u: at(u).gradient,
+                jac=gradient,
                 method="SLSQP",
                 bounds=optimize.Bounds(self._lower, self._upper),
                 constraints=constraints,
                 options={"maxiter": min(max_steps, 200), "ftol": 1e-13},
             )
-        self.steps = result.get("nit", 0)
-        clock.spend(1e-9 * self.steps * len(self._u) ** 2 * (len(self._u) + len(self._equal)))
-        return np.asarray(result.x)
+            return None if result.get("status") in SINGULAR else np.asarray(result.x)
+        return iterate
 
     def _augmented_lagrangian(self, max_steps: int, multipliers: Array, target: float) -> tuple[Array, Array]:
         """Minimize by L-BFGS-B, and update the multipliers, until the rows are met."""
-        u, penalty, miss, accuracy = self._u, 10.0, np.inf, 1e-3 if len(multipliers) else 0.0
+        u, penalty, miss, accuracy = self._valid[0], 10.0, np.inf, 1e-3 if len(multipliers) else 0.0
 
         def updated(rows: Array) -> Array:
             shifted = multipliers + penalty * rows
@@ -142,7 +162,7 @@ class Subproblem:
             return value, gradient
 
         for _ in range(30):
-            options = {"maxiter": min(max_steps - self.steps, 1000), "ftol": 0.0, "gtol": max(accuracy, target)}
+            options = {"maxiter": int(np.clip(max_steps - self.steps, 1, 1000)), "ftol": 0.0, "gtol": max(accuracy, target)}
             bounds = optimize.Bounds(self._lower, self._upper)
             result = optimize.minimize(merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
             self.steps += result.get("nit", 0)

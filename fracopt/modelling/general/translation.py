@@ -22,8 +22,6 @@ Term: TypeAlias = "pyscipopt.Expr | GenExpr"
 TOLERANCE = 1e-8
 #: SCIP takes a smaller number for zero.
 SCIP_EPSILON = 1e-9
-import os
-MODE=os.environ.get("MODE","")
 
 
 class Translation:
@@ -70,6 +68,7 @@ class Translation:
         self._offset = float(program.cost[0, 0])
         varying = program.cost.multiply(np.arange(len(sizes)) > 0).tocsr()
         [cost], [size] = self._scaled(varying)
+        self.cost_size = float(size)
         self.unit = float(np.clip(gap / (100 * TOLERANCE), 1e-4 * size, size))
         self._epigraph = self.model.addVar(lb=None, obj=1.0)
         self.model.addCons(cost * (size / self.unit) <= self._epigraph)
@@ -86,6 +85,11 @@ class Translation:
         """Return the inputs of SCIP's best point, which meets the rows only roughly."""
         inputs, solution = self._program.inputs, self.model.getBestSol()
         return np.array([solution[self._variables[j]] * self._sizes[j] for j in inputs])
+
+    def point_is_extreme(self) -> bool:
+        """Whether SCIP's best point is so large that its tolerances, or its infinity, decide it."""
+        solution = self.model.getBestSol()
+        return any(abs(solution[each]) > 1 / TOLERANCE for each in self._variables.values())
 
     def bound(self) -> float:
         """Return SCIP's lower bound on the cost, less its tolerance."""
@@ -116,24 +120,31 @@ class Translation:
         return [sum(terms, first) for first, terms in zip(linear, others, strict=True)], sizes
 
     def _add_layer(self, layer: Layer) -> None:
-        terms, sizes = self._scaled(layer.arguments)
-        lows, highs = enclose(layer.arguments, *self._program.ranges)
+        program, (terms, sizes) = self._program, self._scaled(layer.arguments)
+        lows, highs = enclose(layer.arguments, *program.ranges)
         count = len(terms) // len(layer.columns)
         for k, j in enumerate(layer.columns):
             clock.check_limits()
-            own = slice(count * k, count * (k + 1))
+            own, last = slice(count * k, count * (k + 1)), count * (k + 1) - 1
+            clear = lows[last] > 0 or highs[last] < 0
+            # SCIP keeps a margin from each pole. Where a pole would help, that could hide an
+            # unbounded objective, so the function is stated by an equation that has no pole.
+            pole_helps = not clear and (program.gains[:, j] & np.isinf(program.ranges[:, j])).any()
+            if pole_helps and program.integer[layer.arguments[[last], 1:].indices + 1].all():
+                pole_helps = False
             if layer.kind == "max":
                 self._add_maximum(j, terms[own], sizes[own])
             elif layer.kind == "quotient":
-                (above, below), (top, bottom) = terms[own], sizes[own]
-                self._sizes[j] = top / bottom
-                clear = lows[own][1] > 0 or highs[own][1] < 0
-                affine = not isinstance(below, GenExpr)
-                if {"": affine and clear, "all":True, "none":False, "pole": affine or not clear, "onlypole": not clear}[MODE]:
+                (above, below), self._sizes[j] = terms[own], sizes[last - 1] / sizes[last]
+                affine = clear and not isinstance(below, GenExpr)
+                if pole_helps or (affine and _has_several_variables(layer.arguments[own])):
                     self._terms[j] = self._new_variable(j)
                     self.model.addCons(self._terms[j] * below == above)
                 else:
                     self._terms[j] = buildGenExprObj(above) / below
+            elif layer.kind == "log" and pole_helps and program.gains[0, j]:
+                self._terms[j] = self._new_variable(j)
+                self.model.addCons(pyscipopt.exp(self._terms[j] - math.log(sizes[last])) == terms[last])
             else:
                 arguments = [buildGenExprObj(term) for term in terms[own]]
                 self._terms[j], self._sizes[j] = _function(layer, arguments, sizes[own].tolist())
@@ -144,7 +155,7 @@ class Translation:
         maximum = self._terms[j] = self._new_variable(j)
         for term in terms:
             self.model.addCons(term <= maximum)
-        if self._program.gains_by_rising[j]:
+        if self._program.gains[1, j]:
             while len(terms) > 1:
                 a, b, *terms = terms
                 terms.append((a + b + abs(a - b)) * 0.5)
@@ -178,6 +189,11 @@ def _function(layer: Layer, arguments: list[GenExpr], sizes: list[float]) -> tup
         case "asinh":
             return log(stated + (stated**2 + 1) ** 0.5), 1.0
     raise Unsupported(f"SCIP has no {layer.kind}, so no proof is possible for this model.")
+
+
+def _has_several_variables(ratio: Matrix) -> bool:
+    """SCIP has exact envelopes for a reciprocal, and for an affine ratio in one variable."""
+    return bool(ratio[[0], 1:].nnz and len(set(ratio[:, 1:].indices)) > 1)
 
 
 def _power_of_two(sizes: Array) -> Array:
