@@ -21,17 +21,18 @@ from fracopt.core.mixture import Mixture
 from fracopt.core.options import Options
 from fracopt.core.problem import SUMS, Problem
 from fracopt.core.result import Result, Status
+from fracopt.modelling.general.restated import RestatedProblem
 from fracopt.solvers.oracle.pool import HEURISTIC
 from fracopt.solvers.oracle.problem import OracleProblem
 from fracopt.solvers.search import Candidate, Search, conduct
-from fracopt.solvers.stops import NOT_PROVEN, PROVEN_INFEASIBLE, StopReason
+from fracopt.solvers.stops import NOT_PROVEN, ONLY_ROUNDED, PROVEN_INFEASIBLE, StopReason
 
 if TYPE_CHECKING:
     from fracopt.modelling.model import CvxpyModel
     from fracopt.solvers.conic.problem import RatioProgram
     from fracopt.solvers.oracle.batched import BatchedProblem
 
-Form: TypeAlias = "OracleProblem | BatchedProblem | RatioProgram | CvxpyModel"
+Form: TypeAlias = "OracleProblem | BatchedProblem | RatioProgram | CvxpyModel | RestatedProblem"
 FormT = TypeVar("FormT")
 
 #: The work that a default call spends on a proof, in estimated seconds.
@@ -167,11 +168,11 @@ INTEGER_TREE: Method[RatioProgram] = Method(
     "branch_and_bound", "branch and bound on ratios and variables", "conic", ("integer",),
     "solvers.integer.solver:solve_globally", _too_large,
 )  # fmt: skip
-GENERAL: Method[CvxpyModel] = Method(
+GENERAL: Method[CvxpyModel | RestatedProblem] = Method(
     "nonlinear_programming", "local nonlinear programming", "cvxpy", ("general",),
     "modelling.general.solver:solve_locally", local=True,
 )  # fmt: skip
-SCIP: Method[CvxpyModel] = Method(
+SCIP: Method[CvxpyModel | RestatedProblem] = Method(
     "scip", "SCIP's spatial branch and bound", "cvxpy", ("general",),
     "modelling.general.solver:solve_by_scip",
 )  # fmt: skip
@@ -241,6 +242,9 @@ def _classify(
     forms: dict[str, Form] = {problem.family: problem}
     if isinstance(problem, OracleProblem):
         problem.pool.count_calls = search.count_calls
+        if RestatedProblem.suits(problem):
+            general: dict[str, Form] = {"cvxpy": RestatedProblem(problem)}
+            return general if problem.integer else forms | general, []
         if not problem.needs_set_data():
             return forms, []
     from fracopt.solvers.conic import homogeneous, matrices
@@ -263,8 +267,8 @@ def _follow(
     forms: Mapping[str, Form], methods: Sequence[Method[Any]], objections: list[str], search: Search
 ) -> StopReason:
     """Run the first method that takes the problem, and then the general ones if it falls short."""
-    rows, reason = list(_accepting(forms, methods, search.options, objections)), None
-    for position, (method, form) in enumerate(rows):
+    reason = None
+    for method, form in _accepting(forms, methods, search.options, objections):
         if reason is not None and method.family != "cvxpy":
             continue
         try:
@@ -274,9 +278,10 @@ def _follow(
             continue
         found = reason.status in (Status.STATIONARY, Status.FEASIBLE, Status.STALLED)
         if method.local and found and search.options.wants_short_proof and not search.closed:
-            provers = [row for row in rows[position:] if not row[0].local and row[0] is not SCIP]
-            reason = _short_proof(*provers[0], search, reason) if provers else reason
-        if not _falls_short(method, form, search, reason):
+            provers = [m for m in methods[methods.index(method) :] if not m.local and m is not SCIP]
+            if prover := next(_accepting(forms, provers, search.options, []), None):
+                reason = _short_proof(*prover, search, reason)
+        if not _falls_short(search, reason):
             break
     if reason is None:
         # The last method to decline is the most general one, so its reason comes first.
@@ -284,12 +289,10 @@ def _follow(
     return reason
 
 
-def _falls_short(method: Method[Any], form: Form, search: Search, reason: StopReason) -> bool:
+def _falls_short(search: Search, reason: StopReason) -> bool:
     if search.closed or search.bound - search.value < FINEST_GENERAL_GAP * abs(search.value):
         return False
-    if method is GENERAL and form.integer:  # it has only rounded
-        return True
-    return reason.status in (Status.STALLED, Status.NO_FEASIBLE_POINT)
+    return reason is ONLY_ROUNDED or reason.status in (Status.STALLED, Status.NO_FEASIBLE_POINT)
 
 
 def _accepting(

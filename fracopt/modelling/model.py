@@ -1,6 +1,5 @@
 """The user's cvxpy problem, as the table of methods sees it."""
 
-from functools import cached_property
 from typing import ClassVar
 
 import cvxpy as cp
@@ -13,8 +12,6 @@ from fracopt.core.problem import Sense
 from fracopt.core.result import Result
 from fracopt.modelling.evaluation import Evaluator
 from fracopt.modelling.reading import Reading, read
-from fracopt.modelling.general.lowering import lower
-from fracopt.modelling.general.program import FactorableProgram
 from fracopt.sets.compilation import check_parameters
 from fracopt.sets.program import Duals
 from fracopt.sets.reuse import remembered
@@ -65,11 +62,6 @@ class CvxpyModel:
         elif self._reading is not None:
             point = best.source if isinstance(best.source, Point) else None
             self.duals = self._reading.duals(best.x, point)
-
-    @cached_property
-    def factorable(self) -> FactorableProgram:
-        """The form that the general methods read. Raises `Unsupported` for an atom that it lacks."""
-        return lower(self.problem)
 
     def unpack(self, result: Result[Mixture]) -> None:
         """Leave the answer in the variables, or clear them if there is no feasible point."""

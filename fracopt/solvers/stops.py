@@ -24,6 +24,7 @@ UNRESOLVED = StopReason(
 NOT_PROVEN = StopReason(
     Status.FEASIBLE, "A feasible point. A better one may exist: certify=True finds the best."
 )
+ONLY_ROUNDED = StopReason(Status.FEASIBLE, "A rounded point. A better one may exist.")
 NO_BETTER_DIRECTION = StopReason(
     Status.FEASIBLE,
     "The oracle found no better direction. It is a heuristic, so nothing is proven.",

@@ -116,7 +116,7 @@ def test_a_limit_leaves_a_valid_bound_and_the_default_calls_point():
     assert instant.value <= optimum <= instant.bound < np.inf
 
 
-def test_a_negative_numerator_over_a_norm_claims_no_proof():
+def test_a_negative_numerator_over_a_norm_goes_on_to_the_general_methods():
     x = cp.Variable(2, nonneg=True)
     total = 5 * x[0] / cp.norm(x) + (x[1] - 2 * x[0]) / cp.norm(x + 1)
     problem = cp.Problem(cp.Maximize(total), [cp.sum(x) == 1])
@@ -124,8 +124,7 @@ def test_a_negative_numerator_over_a_norm_claims_no_proof():
     for share in np.linspace(0, 1, 101):
         x.value = np.array([share, 1 - share])
         values.append(total.value)
-    for certify in (False, True):
-        result = fo.solve(problem, certify=certify)
-        assert result.status is fo.Status.STALLED
-        assert "numerator" in result.message
-        assert result.bound >= max(values)
+    for certify, status in (False, fo.Status.STATIONARY), (True, fo.Status.OPTIMAL):
+        result = fo.solve(problem, certify=certify, n_starts=3)
+        assert result.status is status
+        assert result.bound >= result.value >= max(values)

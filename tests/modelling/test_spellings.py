@@ -124,17 +124,13 @@ def test_ratios_that_are_convex_functions_need_no_tree():
         (lambda x: cp.abs(x[0] / (x[1] + 1) - 0.3) <= 0.1, 1.8),
         (lambda x: x / (x[::-1] + 1) <= [0.25, 2], 1.5),
         (lambda x: cp.log1p(x[0] / (x[1] + 1)) >= np.log(1.8), 1.25),
-        (lambda x: cp.max(x / -(x + 1)) >= -2, None),
+        (lambda x: cp.max(x / -(x + 1)) >= -0.2, 1.25),  # one of several floors
     ],
 )
 def test_ratio_constraints_in_many_forms(constraint, optimum):
     x = cp.Variable(2, bounds=[0, 1])
     problem = cp.Problem(cp.Maximize(cp.sum(x)), [constraint(x)])
-    if optimum is None:  # one of several floors: no convex set
-        with pytest.raises(ValueError, match="not known to be convex"):
-            fo.solve(problem)
-    else:
-        assert fo.solve(problem).value == pytest.approx(optimum, abs=1e-6)
+    assert fo.solve(problem).value == pytest.approx(optimum, abs=1e-6)
 
 
 def test_a_light_term_still_makes_a_sum():

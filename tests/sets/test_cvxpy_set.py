@@ -224,7 +224,7 @@ def test_bad_input_names_the_cause():
     with pytest.raises(ValueError, match="direction has shape"):
         kite().maximize([1, 2, 3])
     whole = cp.Variable(2, integer=True)
-    with pytest.raises(ValueError, match="No installed solver"):
+    with pytest.raises(ValueError, match="must be linear, or made of norms"):
         fo.CvxpySet(whole, [cp.log_sum_exp(whole) <= 3]).maximize([1, 1])
 
 

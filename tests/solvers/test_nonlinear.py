@@ -82,16 +82,18 @@ def test_a_floor_on_a_sum_of_ratios_is_met_but_never_called_optimal(level):
     assert_met(result)
 
 
-def test_a_floor_beyond_a_local_maximum_is_found_by_restarts_and_never_ruled_out():
+def test_a_floor_beyond_a_local_maximum_is_found_by_restarts_or_by_scip():
     options = {"constraints": [fo.at_least(THREE, 6.3)], "x0": [0, 1, 0]}
     once = fo.maximize([0, 1, 0], fo.Simplex(3), n_starts=1, **options)
-    assert once.status is fo.Status.NO_FEASIBLE_POINT
+    assert_met(once)
+    assert once.solver == "scip"
     assert_met(fo.maximize([0, 1, 0], fo.Simplex(3), **options))
 
 
-def test_an_impossible_floor_on_a_sum_of_ratios_is_never_declared_infeasible():
+def test_an_impossible_floor_on_a_sum_of_ratios_is_infeasible_by_the_word_of_scip():
     result = fo.maximize([1, 3, 2], fo.Simplex(3), constraints=[fo.at_least(THREE, 7)])
-    assert result.status is fo.Status.NO_FEASIBLE_POINT
+    assert result.status is fo.Status.INFEASIBLE
+    assert "SCIP" in result.message
     assert THREE(result.x) >= THREE_ON_GRID.max()
 
 

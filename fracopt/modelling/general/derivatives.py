@@ -21,7 +21,9 @@ class Derivatives:
     Every maximum must be free. The derivatives are those at the last point that was evaluated.
     """
 
-    def __init__(self, program: FactorableProgram, free: Indices, rows: Matrix, second_order: bool) -> None:
+    def __init__(
+        self, program: FactorableProgram, free: Indices, rows: Matrix, second_order: bool
+    ) -> None:
         self._free = free
         self._z = cp.Variable(len(free))
         # Layers of one function are compiled together, whatever their depth.
@@ -45,7 +47,7 @@ class Derivatives:
         return np.asarray(self._oracles.jacobian(z))
 
     def hessian(self, z: Array, cost_weight: float, weights: Array) -> Matrix:
-        """Return the Hessian of a weighted sum of the cost and the rows. It needs `second_order`."""
+        """Return the Hessian of the weighted cost and rows. It needs `second_order`."""
         values = np.nan_to_num(self._oracles.hessian(z, weights, cost_weight), posinf=0, neginf=0)
         lower = sparse.csr_array((values, self._oracles.hessianstructure()), shape=(len(z),) * 2)
         return lower + sparse.tril(lower, -1).T
@@ -78,6 +80,8 @@ def _function(kind: str, parameter: float, a: cp.Expression, *b: cp.Expression) 
         case "entr":
             return -cp.multiply(a, _function("log", 0.0, a + TINY))
         case "huber":
-            above, below = (cp.multiply(u, cp.sqrt(u**2 + TINY)) for u in (a + parameter, a - parameter))
+            above, below = (
+                cp.multiply(u, cp.sqrt(u**2 + TINY)) for u in (a + parameter, a - parameter)
+            )
             return (above - below) / 2 - parameter**2
     return getattr(cp.nlp if hasattr(cp.nlp, kind) else cp, kind)(a)

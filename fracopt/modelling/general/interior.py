@@ -1,10 +1,11 @@
 """A sparse primal-dual interior-point method, for subproblems too large for dense matrices."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array, Mask, Matrix
@@ -44,12 +45,17 @@ def interior_point(
         logs = np.log(rooms(u)).sum() + np.log(slacks[~equal]).sum()
         return at.cost - barrier * logs, np.abs(at.rows + slacks).sum()
 
-    y, z = np.where(equal, 0.0, np.minimum(barrier / slacks, 1.0)), barred * np.minimum(barrier / rooms(u), 1.0)
+    y, z = (
+        np.where(equal, 0.0, np.minimum(barrier / slacks, 1.0)),
+        barred * np.minimum(barrier / rooms(u), 1.0),
+    )
     shift, worst_miss = 0.0, 100 * max(measures(u, slacks, at)[1], 1.0)
     for step in range(1, max_steps + 1):
         jacobian, hessian = matrices(u, y)
         room, slopes = rooms(u), at.gradient + jacobian.T @ y
-        dual_error = np.abs(slopes - z[0] + z[1])[~fixed].max(initial=0) / max(1.0, np.abs(y).mean())
+        dual_error = np.abs(slopes - z[0] + z[1])[~fixed].max(initial=0) / max(
+            1.0, np.abs(y).mean()
+        )
         products = np.append((z * room)[barred], (y * slacks)[~equal])
         error = max(dual_error / 100, np.abs(at.rows + slacks).max())
         while max(error, np.abs(products - barrier).max(initial=0.0)) <= 10 * barrier:
@@ -66,7 +72,9 @@ def interior_point(
         d_slacks = np.where(equal, 0.0, barrier / y - slacks - softness * dy)
         dz = barred * (barrier - z * sides * du) / room - z
         keep = 1 - min(barrier, 0.01)
-        size = _longest(np.append(room[barred], slacks), np.append((sides * du)[barred], d_slacks), keep)
+        size = _longest(
+            np.append(room[barred], slacks), np.append((sides * du)[barred], d_slacks), keep
+        )
         dual_size = _longest(np.append(z, y[~equal]), np.append(dz, dy[~equal]), keep)
 
         # A step must lower the barrier function or the infeasibility, as in a filter method.
@@ -76,7 +84,11 @@ def interior_point(
                 moved = np.where(equal, 0.0, np.maximum(slacks + size * d_slacks, -trial.rows))
                 new_merit, new_miss = measures(u + size * du, moved, trial)
                 better = new_merit <= merit + 1e-12 * (1 + abs(merit))
-                if (better or 1e-10 < new_miss < miss) and new_miss < worst_miss and new_merit < np.inf:
+                if (
+                    (better or 1e-10 < new_miss < miss)
+                    and new_miss < worst_miss
+                    and new_merit < np.inf
+                ):
                     break
             size /= 2
         else:
@@ -107,11 +119,11 @@ def _factorized(
         else:
             clock.spend(1e-3 + 1e-7 * factors.nnz)
             if (factors.U.diagonal() > 0).sum() == len(curvature):
-
-                def solve(sides: Array) -> Array:
-                    first = factors.solve(sides)
-                    return np.asarray(first + factors.solve(sides - shifted @ first))
-
-                return solve, shift
+                return partial(_refined_solution, shifted, factors), shift
         shift = max(8 * shift, 1e-6)
     return np.zeros_like, 0.0
+
+
+def _refined_solution(matrix: Matrix, factors: SuperLU, sides: Array) -> Array:
+    first = factors.solve(sides)
+    return np.asarray(first + factors.solve(sides - matrix @ first))

@@ -1,6 +1,7 @@
 """The local solver: starts, and the descent from each to a point that passes a first-order test."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from fracopt.core.arrays import Array, Mask
-from fracopt.core.errors import DenominatorError, UnboundedSetError
+from fracopt.core.errors import PoleError, UnboundedSetError
 from fracopt.modelling.general.smooth import FEASIBILITY, STATIONARITY, SmoothProgram
 from fracopt.modelling.general.subproblem import Subproblem
 
@@ -32,7 +33,7 @@ class LocalPoint(NamedTuple):
     inputs: Array
     cost: float
     violation: float
-    duals: dict[int, Array] | None = None  # only at a stationary point
+    duals: Callable[[], dict[int, Array]] | None = None  # only at a stationary point
     escapes: bool = False  # whether it still improves, far out or next to a pole
     out_of_steps: bool = False
     unbounded: ValueError | None = None  # the error to raise, if the cost fell without bound
@@ -61,14 +62,20 @@ def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
 
 
 def descend(
-    smooth: SmoothProgram, start: Array, rng: np.random.Generator, cutoff: float = np.inf, max_steps: int | None = None,
+    smooth: SmoothProgram,
+    start: Array,
+    rng: np.random.Generator,
+    cutoff: float = np.inf,
+    max_steps: int | None = None,
 ) -> LocalPoint:
     """Solve rescaled subproblems, each from the last one's answer, until a point is stationary.
 
     A point that is nearly stationary, and clearly worse than the cost `cutoff`, is left at that.
     """
     z = _into_domain(smooth, start)
-    inside = smooth.lift(np.clip(z + smooth.units * rng.normal(size=len(z)), smooth.lower, smooth.upper))
+    inside = smooth.lift(
+        np.clip(z + smooth.units * rng.normal(size=len(z)), smooth.lower, smooth.upper)
+    )
     inside = np.where(np.isfinite(inside), inside, z)
     at = smooth.linearize(z, inside)
     best = LocalPoint(z[: smooth.n_inputs], at.cost, smooth.violation(z, at))
@@ -95,18 +102,26 @@ def descend(
             floor = 0.0 if _travel(path).max() > FAR else 1e-4 * min(variation, 1.0)
             found = smooth.multipliers(z, at) if multipliers is None else multipliers
             size = max(min(abs(at.cost), variation), floor)
-            if at.cost > cutoff + ROUGHLY * size and smooth.is_stationary(z, inside, found, size, ROUGHLY):
+            if at.cost > cutoff + ROUGHLY * size and smooth.is_stationary(
+                z, inside, found, size, ROUGHLY
+            ):
                 return point
             if smooth.is_stationary(z, inside, found, size, STATIONARITY):
-                return point._replace(duals=smooth.duals(z, inside, found))
+                return point._replace(duals=partial(smooth.duals, z, inside, found))
         negligible = 1e-12 * (variation if _travel(path).max() > 2 * FAR else 0.0)
         idle = 0 if _improves(point, best, negligible) else idle + 1
         best = min(best, point, key=rank)
         if idle == PATIENCE or steps_left <= 0 or _travel(path).max() > 10 * FAR:
             break
-    blown_up = best.cost < -(10 ** (2 * FAR)) * start_size and smooth.is_at_pole(smooth.lift(best.inputs))
+    blown_up = best.cost < -(10 ** (2 * FAR)) * start_size and smooth.is_at_pole(
+        smooth.lift(best.inputs)
+    )
     out_of_steps = max_steps is not None and steps_left <= 0
-    return best._replace(escapes=bool(_travel(path).max() > FAR), out_of_steps=out_of_steps, unbounded=_unboundedness(path, blown_up))
+    return best._replace(
+        escapes=bool(_travel(path).max() > FAR),
+        out_of_steps=out_of_steps,
+        unbounded=_unboundedness(path, blown_up),
+    )
 
 
 def rank(point: LocalPoint) -> tuple[float, float]:
@@ -117,7 +132,9 @@ def rank(point: LocalPoint) -> tuple[float, float]:
 def _improves(point: LocalPoint, best: LocalPoint, negligible: float) -> bool:
     if best.violation > FEASIBILITY:
         return point.violation < best.violation / 2
-    return point.violation <= FEASIBILITY and point.cost < best.cost - max(1e-12 * abs(best.cost), negligible)
+    return point.violation <= FEASIBILITY and point.cost < best.cost - max(
+        1e-12 * abs(best.cost), negligible
+    )
 
 
 def _into_domain(smooth: SmoothProgram, start: Array) -> Array:
@@ -127,24 +144,26 @@ def _into_domain(smooth: SmoothProgram, start: Array) -> Array:
     """
     z = smooth.lift(np.clip(start, smooth.lower[: len(start)], smooth.upper[: len(start)]))
     wanted = smooth.is_domain | (smooth.is_linear & smooth.is_denominator.any())
+
+    def squared_misses(u: Array, room: float) -> tuple[float, Array]:
+        at = smooth.linearize(u * scales, z)
+        rows = np.nan_to_num(at.rows / sizes, nan=-1.0)
+        misses = np.where(wanted, np.where(smooth.equal, rows, (rows + room).clip(0)), 0.0)
+        jacobian = np.nan_to_num(at.jacobian, posinf=0, neginf=0)
+        return misses @ misses / 2, smooth.combine(jacobian, misses / sizes) * scales
+
     for room in 1e-2, 1e-2, 1e-5:  # a second try reaches a domain nested in another
         z = np.where(np.isfinite(z), z, np.clip(1.0, smooth.lower, smooth.upper))
         at = smooth.linearize(z, z)
-        if (np.where(smooth.equal, abs(at.rows) < 1e-3, at.rows < 0) | ~wanted).all():
+        if np.where(smooth.equal, abs(at.rows) < 1e-3, at.rows < 0)[wanted].all():
             break
         scales = np.maximum(np.abs(z), smooth.units) + (smooth.units == 0)
         sizes = smooth.row_scales(at.jacobian, scales)
-
-        def squared_misses(u: Array) -> tuple[float, Array]:
-            at = smooth.linearize(u * scales, z)
-            rows = np.nan_to_num(at.rows / sizes, nan=-1.0) * wanted
-            misses = np.where(smooth.equal, rows, (rows + room).clip(0)) * wanted
-            jacobian = np.nan_to_num(at.jacobian, posinf=0, neginf=0)
-            return misses @ misses / 2, smooth.combine(jacobian, misses / sizes) * scales
-
         bounds = optimize.Bounds(smooth.lower / scales, smooth.upper / scales)
         options = {"maxiter": 100, "gtol": room * 1e-3, "ftol": 0.0}
-        found = optimize.minimize(squared_misses, z / scales, jac=True, bounds=bounds, options=options)
+        found = optimize.minimize(
+            squared_misses, z / scales, (room,), jac=True, bounds=bounds, options=options
+        )
         z = smooth.lift(np.clip(found.x * scales, smooth.lower, smooth.upper))
     return z
 
@@ -194,7 +213,7 @@ def _unboundedness(path: list[tuple[float, float, float]], blown_up: bool) -> Va
             "The objective is unbounded: it improves without slowing down as feasible points "
             "grow. Add a bound or a constraint."
         )
-    return DenominatorError(
+    return PoleError(
         "The objective is unbounded: it improves without slowing down as a denominator, or the "
         "argument of a logarithm, comes to zero on the feasible set. Keep it away from zero."
     )

@@ -16,10 +16,10 @@ from scipy import sparse
 from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix
 from fracopt.core.errors import Unsupported
-from fracopt.sets.atoms import allows_negative_base, domain, exponent, is_data, unrounded
 from fracopt.modelling.conditions import attribute_constraints, integer_mask
 from fracopt.modelling.general.program import INCREASING, OTHERS, FactorableProgram, Indices, Layer
 from fracopt.modelling.tape import as_array
+from fracopt.sets.atoms import allows_negative_base, domain, exponent, is_data, unrounded
 
 Operand: TypeAlias = "Vector | ArrayLike"
 
@@ -249,7 +249,9 @@ class _Builder:
             return self.stack([self.constant(0), *parts])[chosen]
         match name:
             case "AddExpression":
-                return self.stack(self._broadcast(node)).sums(_groups((len(node.args), node.size), 0))
+                return self.stack(self._broadcast(node)).sums(
+                    _groups((len(node.args), node.size), 0)
+                )
             case "NegExpression":
                 return -self.vector(first)
             case "Sum":
@@ -374,7 +376,9 @@ class _Builder:
                 excess = a[groups] - t[np.arange(len(groups)).repeat(groups.shape[1])]
                 excess = self.apply("max", excess, excess * 0.0)
                 self.overstated += excess.matrix.indices.tolist()
-                return t * min(float(node.k), groups.shape[1]) + excess.sums(_positions(groups.shape))
+                return t * min(float(node.k), groups.shape[1]) + excess.sums(
+                    _positions(groups.shape)
+                )
         raise Unsupported(f"cvxpy's {name} is not supported in a nonconvex model.")
 
 

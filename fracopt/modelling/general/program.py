@@ -53,18 +53,17 @@ class Layer(NamedTuple):
         return np.swapaxes(values.reshape(len(self.columns), -1, *values.shape[1:]), 0, 1)
 
     def apply(self, arguments: Array) -> Array:
-        first = arguments[0]
+        first: Array = arguments[0]
         match self.kind:
-            case "product":
-                return first * arguments[1]
-            case "quotient":
-                return first / arguments[1]
+            case "product" | "quotient":
+                second: Array = arguments[1]
+                return first * second if self.kind == "product" else first / second
             case "max":
-                return arguments.max(axis=0)
+                return np.asarray(arguments.max(axis=0))
             case "power":
-                return first**self.parameter
+                return np.asarray(first**self.parameter)
             case "huber":
-                return 2 * special.huber(self.parameter, first)
+                return np.asarray(2 * special.huber(self.parameter, first))
         return (INCREASING.get(self.kind) or OTHERS[self.kind][0])(first)
 
     @property
@@ -130,7 +129,7 @@ class FactorableProgram:
         """Whether each row depends on the inputs alone."""
         row, column, _ = entries(self.rows)
         nonlinear = ~np.isin(column, [0, *self.inputs])
-        return np.bincount(row, nonlinear, len(self.equal)) == 0
+        return ~np.isin(np.arange(len(self.equal)), row[nonlinear])
 
     @cached_property
     def is_bound(self) -> Mask:
@@ -168,7 +167,8 @@ class FactorableProgram:
     @cached_property
     def is_needed(self) -> Mask:
         """Whether each row says more than `ranges` do."""
-        return ~self.is_bound & (self.equal | (enclose(self.rows, *self.ranges)[1] > 0))
+        may_fail = self.equal | (enclose(self.rows, *self.ranges)[1] > 0)
+        return np.asarray(may_fail & ~self.is_bound)
 
     def propagate(self, lower: Array, upper: Array) -> Array:
         """Return bounds on all of w, from bounds on w that hold for the constant and the inputs."""

@@ -41,20 +41,23 @@ class SmoothProgram:
         self.program, ranges = program, program.ranges
         width = program.rows.shape[1]
         nothing = sparse.csr_array((0, width))
-        pieces, owners, singular, denominators = [nothing], [[]], [nothing], [nothing]
+        pieces, singular, denominators = [nothing], [nothing], [nothing]
+        owners = [np.zeros(0, dtype=np.intp)]
         for layer in program.layers:
             low, high = enclose(layer.arguments, *ranges)
             owner = layer.columns.repeat(len(low) // len(layer.columns))
             if layer.kind == "max":
                 kept = (high > ranges[0, owner]) | (low == ranges[0, owner])
-                pieces.append((layer.arguments - sparse.eye_array(width, format="csr")[owner])[kept])
+                pieces.append(
+                    (layer.arguments - sparse.eye_array(width, format="csr")[owner])[kept]
+                )
                 owners.append(owner[kept])
             elif layer.kind in ("quotient", "log"):
                 last = np.append(np.diff(owner) != 0, True)
                 singular.append(layer.arguments[last & (low <= 0) & (high >= 0)])
                 if layer.kind == "quotient":
                     denominators.append(layer.arguments[last & (low < 0) & (high > 0)])
-        maxima, owner = np.unique(np.concatenate(owners).astype(np.intp), return_inverse=True)
+        maxima, owner = np.unique(np.concatenate(owners), return_inverse=True)
         self.n_inputs, self.free = len(program.inputs), np.append(program.inputs, maxima)
         self.owner = self.n_inputs + owner  # the variable of each piece's maximum
         self.is_exact = program.gains[1, self.free]
@@ -64,7 +67,11 @@ class SmoothProgram:
         #: The arguments that may come to a pole.
         self.singular = sparse.vstack(singular, format="csr")
 
-        blocks = [program.rows[program.is_needed], sparse.vstack(pieces), sparse.vstack(denominators)]
+        blocks = [
+            program.rows[program.is_needed],
+            sparse.vstack(pieces),
+            sparse.vstack(denominators),
+        ]
         self.rows = sparse.vstack(blocks, format="csr")
         block = np.repeat(range(3), [each.shape[0] for each in blocks])
         self.is_own, self.is_piece, self.is_denominator = (block == k for k in range(3))
@@ -105,7 +112,8 @@ class SmoothProgram:
     def combine(self, jacobian: Array, weights: Array) -> Array:
         """Return the weighted sum of the rows' gradients."""
         engine = self.derivatives
-        return np.bincount(engine.column, jacobian * weights[engine.row], len(self.free))
+        terms = jacobian * weights[engine.row]
+        return np.bincount(engine.column, terms, len(self.free)).astype(float)
 
     def dense(self, jacobian: Array) -> Array:
         matrix = np.zeros((len(self.equal), len(self.free)))
@@ -127,7 +135,7 @@ class SmoothProgram:
 
     def active(self, z: Array, at: Linearization) -> Mask:
         scales = self.row_scales(at.jacobian, np.abs(z) + 1e-3 * self.units)
-        return np.asarray(self.equal | (at.rows >= -ACTIVITY * scales)) & ~self.is_denominator
+        return np.asarray((self.equal | (at.rows >= -ACTIVITY * scales)) & ~self.is_denominator)
 
     def is_at_pole(self, z: Array) -> bool:
         """Whether a denominator or a logarithm's argument is zero, to the rows' accuracy."""
@@ -149,7 +157,9 @@ class SmoothProgram:
         factors = signs / self.row_scales(at.jacobian, scales)[rows]
         bounds, near = np.eye(len(z)), FEASIBILITY * np.abs(z)
         normals = self.dense(at.jacobian)[rows] * factors[:, None] * scales
-        normals = np.vstack([normals, bounds[z + near >= self.upper], -bounds[z - near <= self.lower]])
+        normals = np.vstack(
+            [normals, bounds[z + near >= self.upper], -bounds[z - near <= self.lower]]
+        )
         weights = optimize.nnls(normals.T, -at.gradient * scales, maxiter=30 * len(normals))[0]
         np.add.at(multipliers, rows, factors * weights[: len(rows)])
         return multipliers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -15,10 +16,18 @@ from fracopt.core.errors import EmptySetError
 from fracopt.core.objective import flat_point
 from fracopt.core.result import Status
 from fracopt.modelling.general.local import LocalPoint, descend, rank, starts
+from fracopt.modelling.general.lowering import lower
+from fracopt.modelling.general.restated import RestatedProblem
 from fracopt.modelling.general.smooth import FEASIBILITY, SmoothProgram
 from fracopt.solvers.multistart import multistart
 from fracopt.solvers.search import Candidate, Search
-from fracopt.solvers.stops import NOT_PROVEN, NOTHING_FEASIBLE, OUT_OF_ITERATIONS, StopReason
+from fracopt.solvers.stops import (
+    NOT_PROVEN,
+    NOTHING_FEASIBLE,
+    ONLY_ROUNDED,
+    OUT_OF_ITERATIONS,
+    StopReason,
+)
 
 if TYPE_CHECKING:
     from fracopt.modelling.model import CvxpyModel
@@ -33,6 +42,9 @@ REFUTED = 1e-6
 CONDITION = "if the solver SCIP is right"
 STATIONARY = StopReason(
     Status.STATIONARY, "A stationary point. A better one may exist: certify=True finds the best."
+)
+INFEASIBLE = StopReason(
+    Status.INFEASIBLE, f"No point meets the constraints, {CONDITION}. x is the closest found."
 )
 ESCAPES = StopReason(
     Status.FEASIBLE,
@@ -52,10 +64,11 @@ UNRESOLVED = StopReason(
 class _Descents:
     """Runs the local solver, and offers each point after judging it on the user's model."""
 
-    def __init__(self, search: Search, model: CvxpyModel) -> None:
-        self._search, self._model, self.program = search, model, model.factorable
+    def __init__(self, search: Search, model: CvxpyModel | RestatedProblem) -> None:
+        self._search, self._model, self.program = search, model, lower(model.problem)
         self._smooth = SmoothProgram(self.program)
         self._closest: LocalPoint | None = None
+        self._keeps_closest = search.closest is None  # an earlier method's choice stands
         self._reason = NOT_PROVEN
 
     def starts(self) -> Iterator[Array]:
@@ -79,7 +92,9 @@ class _Descents:
         search, point = self._search, descend(self._smooth, start, self._search.rng)
         reason = self.descend(start if point.escapes else point.inputs, number)
         if point.unbounded and search.best is not None:
-            rounded = np.where(self.program.integer[self.program.inputs], point.inputs.round(), point.inputs)
+            rounded = np.where(
+                self.program.integer[self.program.inputs], point.inputs.round(), point.inputs
+            )
             value, fault = self._model.evaluate(rounded[: self.program.n_variables])
             if not fault and math.isclose(search.sign * value, -point.cost, rel_tol=1e-3):
                 raise point.unbounded
@@ -95,13 +110,14 @@ class _Descents:
         max_steps = None if number is None else search.options.max_iter
         point = descend(smooth, start, search.rng, -search.value, max_steps)
         before = search.value
-        x, value, feasible = self._offer(point)
+        candidate, feasible = self._offer(point)
+        x, value = candidate.x, candidate.value
         if feasible and point.unbounded:
             raise point.unbounded
         noise = 1e-9 * abs(value) + 1e-18
         if feasible and value >= before - noise:
             if point.duals is not None and not self._model.integer:
-                search.offer(Candidate(x, value, source=point), insist=True)
+                search.offer(candidate, insist=True)
                 self._reason = STATIONARY
             elif search.value > before + noise:
                 self._reason = OUT_OF_ITERATIONS if point.out_of_steps else NOT_PROVEN
@@ -110,43 +126,48 @@ class _Descents:
             search.record(x, value, start=number, feasible=feasible)
         return NOTHING_FEASIBLE if search.best is None else self._reason
 
-    def _offer(self, point: LocalPoint) -> tuple[Array, float, bool]:
-        search, x = self._search, point.inputs[: self.program.n_variables]
-        value, fault = self._model.evaluate(x)
-        candidate = Candidate(x, search.sign * value, source=point)
+    def _offer(self, point: LocalPoint) -> tuple[Candidate, bool]:
+        search = self._search
+        value, fault = self._model.evaluate(point.inputs[: self.program.n_variables])
+        x = point.inputs[: math.prod(search.shape)]
+        candidate = Candidate(x, search.sign * value, source=point, duals=point.duals)
         if not fault:
             # A point that is only just feasible must not win by what it gains from that.
             margin = 0.0 if point.violation <= FEASIBILITY else search.allowed_gap / 2
             if candidate.value > search.value + margin:
                 search.offer(candidate)
-        elif self._closest is None or rank(point) < rank(self._closest):
+        elif self._keeps_closest and (self._closest is None or rank(point) < rank(self._closest)):
             self._closest = point
             search.offer_infeasible(candidate)
-        return x, candidate.value, not fault
+        return candidate, not fault
 
     def from_all_starts(self) -> StopReason:
-        search, run, starts = self._search, self.descend, self.starts()
-        if self._model.integer:
-            run, starts = self.relax_and_round, islice(starts, search.options.n_starts or RELAXED_STARTS)
-        reason = multistart(search, starts, run)
+        search, integer = self._search, self._model.integer
+        starts = islice(
+            self.starts(), search.options.n_starts or (RELAXED_STARTS if integer else None)
+        )
+        reason = multistart(search, starts, self.relax_and_round if integer else self.descend)
         # A later start may have shown the same point to be stationary.
-        return reason if search.best is None or reason.status is self._reason.status else self._reason
+        return (
+            reason if search.best is None or reason.status is self._reason.status else self._reason
+        )
 
 
 @np.errstate(all="ignore")
-def solve_locally(search: Search, model: CvxpyModel) -> StopReason:
+def solve_locally(search: Search, model: CvxpyModel | RestatedProblem) -> StopReason:
     """Descend from several starts. Each step's details are its ``start``, and ``feasible``."""
-    return _Descents(search, model).from_all_starts()
+    reason = _Descents(search, model).from_all_starts()
+    return ONLY_ROUNDED if model.integer and search.best is not None else reason
 
 
 @np.errstate(all="ignore")
-def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
+def solve_by_scip(search: Search, model: CvxpyModel | RestatedProblem) -> StopReason:
     """Let SCIP search, and polish its points. Each step's detail is its count of ``nodes``."""
     from fracopt.modelling.general.translation import Translation
     from fracopt.sets import scip
 
     options, descents = search.options, _Descents(search, model)
-    if options.certify:  # otherwise the local method has run
+    if options.certify or not (search.best or search.closest):  # else the local method has run
         descents.from_all_starts()
     translation = Translation(descents.program, descents.reference(), search.allowed_gap)
     if search.best is not None:
@@ -158,12 +179,16 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
     try:
         while True:
             gap = search.precision(translation.cost_size)
-            solver.setParams({"limits/totalnodes": nodes, "limits/absgap": gap / translation.unit / 2})
+            solver.setParams(
+                {"limits/totalnodes": nodes, "limits/absgap": gap / translation.unit / 2}
+            )
             status = scip.run(solver, clock.seconds_left())
             if status == "failed":
                 return UNTRUSTED if search.best else NOTHING_FEASIBLE
             if status == "infeasible" and trusted and search.best is None:
-                raise EmptySetError("The set is empty, by the word of SCIP.")
+                if isinstance(model, RestatedProblem):
+                    return INFEASIBLE
+                raise EmptySetError(f"The set is empty, {CONDITION}.")
             if solver.getNBestSolsFound() > n_found:
                 n_found, found = solver.getNBestSolsFound(), translation.point()
                 trusted &= not translation.point_is_extreme()
@@ -186,7 +211,7 @@ def solve_by_scip(search: Search, model: CvxpyModel) -> StopReason:
             budget = SHORT_SEARCH if search.best else LONG_SEARCH
             if not (options.certify and trusted) and timer.work - began > budget:
                 break
-            nodes = min(nodes + min(4 * nodes, 1000), options.max_iter or math.inf)
+            nodes = min(nodes + min(4 * nodes, 1000), options.max_iter or sys.maxsize)
     finally:
         if trusted:
             search.update_bound(steps.bound, CONDITION)

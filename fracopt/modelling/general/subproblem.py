@@ -38,10 +38,13 @@ class Subproblem:
         self._offset, self.steps = at.cost, 0
         self._lower = np.maximum((smooth.lower - start) / scales, -REACH)
         self._upper = np.minimum((smooth.upper - start) / scales, REACH)
-        self._u, self._at = np.zeros(len(start)), self._scaled(at)
-        self._valid = self._u, self._at  # the last point inside the domain
+        self._u = np.zeros(len(start))
+        self._valid = self._u, self._scaled(at)  # the last point inside the domain
+        self._at: Linearization | None = self._valid[1]
 
-    def solve(self, max_steps: int, multipliers: Array | None, rough: bool) -> tuple[Array, Array | None]:
+    def solve(
+        self, max_steps: int, multipliers: Array | None, rough: bool
+    ) -> tuple[Array, Array | None]:
         """Return a better point, and its multipliers if the method has any."""
         units = self._factors * self._cost_scale
         if self._smooth.method == "first order":
@@ -55,10 +58,9 @@ class Subproblem:
                 self._evaluate, self._matrices, bounds, self._equal, min(max_steps, 200), barrier
             )
             return self._snapped(u), scaled * units
-        u = self._slsqp(max_steps)
-        if u is None:
-            u, _ = self._augmented_lagrangian(min(max_steps, 200), np.zeros(len(units)), 1e-8)
-        return self._snapped(u), None
+        if (found := self._slsqp(max_steps)) is None:
+            found, _ = self._augmented_lagrangian(min(max_steps, 200), np.zeros(len(units)), 1e-8)
+        return self._snapped(found), None
 
     def _snapped(self, u: Array) -> Array:
         """Move a point onto the bounds that it all but touches, if it stays in the domain."""
@@ -71,7 +73,9 @@ class Subproblem:
     def _matrices(self, u: Array, multipliers: Array) -> tuple[Matrix, Matrix]:
         engine, at, z = self._smooth.derivatives, self._evaluate(u), self._point(u)
         assert at is not None
-        jacobian = sparse.csr_array((at.jacobian, (engine.row, engine.column)), (len(at.rows), len(u)))
+        jacobian = sparse.csr_array(
+            (at.jacobian, (engine.row, engine.column)), (len(at.rows), len(u))
+        )
         hessian = engine.hessian(z, 1 / self._cost_scale, multipliers * self._factors)
         return jacobian, hessian * self._scales * self._scales[:, None]
 
@@ -143,7 +147,9 @@ class Subproblem:
             return None if result.get("status") in SINGULAR else np.asarray(result.x)
         return iterate
 
-    def _augmented_lagrangian(self, max_steps: int, multipliers: Array, target: float) -> tuple[Array, Array]:
+    def _augmented_lagrangian(
+        self, max_steps: int, multipliers: Array, target: float
+    ) -> tuple[Array, Array]:
         """Minimize by L-BFGS-B, and update the multipliers, until the rows are met."""
         u, penalty, miss, accuracy = self._valid[0], 10.0, np.inf, 1e-3 if len(multipliers) else 0.0
 
@@ -155,16 +161,22 @@ class Subproblem:
             at = self._evaluate(trial)
             last, inside = self._valid
             weights = updated(inside.rows)
-            value = inside.cost + (weights @ weights - multipliers @ multipliers) / (2 * penalty)
+            value = inside.cost + float(weights @ weights - multipliers @ multipliers) / 2 / penalty
             gradient = inside.gradient + self._smooth.combine(inside.jacobian, weights)
             if at is None:  # a wall as steep as the descent makes the line search step back
-                return value + abs(gradient @ (trial - last)), -gradient
+                return value + abs(float(gradient @ (trial - last))), -gradient
             return value, gradient
 
         for _ in range(30):
-            options = {"maxiter": int(np.clip(max_steps - self.steps, 1, 1000)), "ftol": 0.0, "gtol": max(accuracy, target)}
+            options = {
+                "maxiter": int(np.clip(max_steps - self.steps, 1, 1000)),
+                "ftol": 0.0,
+                "gtol": max(accuracy, target),
+            }
             bounds = optimize.Bounds(self._lower, self._upper)
-            result = optimize.minimize(merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            result = optimize.minimize(
+                merit, u, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            )
             self.steps += result.get("nit", 0)
             self._evaluate(result.x)
             u, at = self._valid

@@ -55,14 +55,16 @@ class Translation:
         lower, upper = program.ranges
         floors = 1e-2 * np.minimum(upper - lower, 1.0)
         sizes = np.maximum(np.abs(self._reference), np.where(self._reference == 0, floors, 0))
-        sizes = np.maximum(sizes, np.where(np.isfinite(upper - lower) | (lower<0), floors, 0))
+        sizes = np.maximum(sizes, np.where(np.isfinite(upper - lower) | (lower < 0), floors, 0))
         for j in program.inputs:
             self._sizes[j] = 1.0 if program.integer[j] else _power_of_two(sizes[j])
             self._terms[j] = self._new_variable(j)
         for layer in program.layers:
             self._add_layer(layer)
         kept = ~program.is_bound
-        for row, equal in zip(self._scaled(program.rows[kept])[0], program.equal[kept], strict=True):
+        for row, equal in zip(
+            self._scaled(program.rows[kept])[0], program.equal[kept], strict=True
+        ):
             self.model.addCons(row == 0 if equal else row <= 0)
 
         self._offset = float(program.cost[0, 0])
@@ -108,8 +110,14 @@ class Translation:
         np.maximum.at(sizes, row, np.abs(values))
         sizes = _power_of_two(sizes)
         values = values / sizes[row]
-        reach = np.abs(values) * np.abs(self._program.ranges[:, column]).max(axis=0) / self._sizes[column]
-        self.loses_terms |= bool(((np.abs(values) < SCIP_EPSILON) & (reach > 100 * TOLERANCE)).any())
+        reach = (
+            np.abs(values)
+            * np.abs(self._program.ranges[:, column]).max(axis=0)
+            / self._sizes[column]
+        )
+        self.loses_terms |= bool(
+            ((np.abs(values) < SCIP_EPSILON) & (reach > 100 * TOLERANCE)).any()
+        )
         linear = [pyscipopt.Expr() for _ in sizes]
         others: list[list[Term]] = [[] for _ in sizes]
         for i, j, value in zip(row.tolist(), column.tolist(), values.tolist(), strict=True):
@@ -144,7 +152,9 @@ class Translation:
                     self._terms[j] = buildGenExprObj(above) / below
             elif layer.kind == "log" and pole_helps and program.gains[0, j]:
                 self._terms[j] = self._new_variable(j)
-                self.model.addCons(pyscipopt.exp(self._terms[j] - math.log(sizes[last])) == terms[last])
+                self.model.addCons(
+                    pyscipopt.exp(self._terms[j] - math.log(sizes[last])) == terms[last]
+                )
             else:
                 arguments = [buildGenExprObj(term) for term in terms[own]]
                 self._terms[j], self._sizes[j] = _function(layer, arguments, sizes[own].tolist())
@@ -177,7 +187,9 @@ def _function(layer: Layer, arguments: list[GenExpr], sizes: list[float]) -> tup
             return -a * (log(a + 2 * SCIP_EPSILON) + math.log(size)), size
         case "huber":
             above, below = a + layer.parameter / size, a - layer.parameter / size
-            return (above * abs(above) - below * abs(below)) * 0.5 - (layer.parameter / size) ** 2, size**2
+            return (above * abs(above) - below * abs(below)) * 0.5 - (
+                layer.parameter / size
+            ) ** 2, size**2
         case "exp" | "sin" | "cos":
             return getattr(pyscipopt, layer.kind)(stated), 1.0
         case "logistic":
