@@ -60,7 +60,10 @@ MODELS = {
     "curved floor": (cp.Maximize(p[0]), [(RATES[0] / (p[0] + 0.4), ">=", 2), (cp.sum(p), "<=", 9)]),
     "product": (cp.Maximize(RATES[0] * RATES[1] * p[2]), BUDGET),
     "floor on a sum": (cp.Minimize(GAINS @ p), [(cp.sum(RATES / (p + 2)), ">=", 1.2), BUDGET[1]]),
-    "curved equation": (cp.Minimize(GAINS @ p), [(cp.multiply(p[:2], p[2]), "==", np.array([0.2, 0.3]))]),
+    "curved equation": (
+        cp.Minimize(GAINS @ p),
+        [(cp.multiply(p[:2], p[2]), "==", np.array([0.2, 0.3]))],
+    ),
 }
 
 
