@@ -200,6 +200,31 @@ CONSTRAINTS = [
     Form("convex ratio", 1, ["-{number}/{positive}"], ["{affine}**2/{positive} + 1/{positive}"]),
     Form("vanishing ratio", 0.5, ["{affine}/{nonnegative}"], ["{affine}/{affine}"], promised=False),
 ]
+#: What only the general methods take. Every fifth model draws its forms from these.
+NONCONVEX = [
+    "{convex} + {concave}",
+    "{affine}*{affine} + {affine}",
+    "{concave_nonnegative}*{convex}",
+    "cp.prod({affines})",
+    "{convex}/({concave_nonnegative} + {number})",
+    "{concave}/({convex_nonnegative} + {number})",
+    "{gain} + {cost}",
+    "{share}*{share}",
+    "cp.abs({share}) - cp.sqrt({gain})",
+    "cp.maximum({share}, {concave})",
+    "cp.sum({shares})",
+]
+GENERAL_OBJECTIVES = [
+    Form("nonconvex", 3, NONCONVEX, NONCONVEX),
+    Form("wrong curvature", 1, ["{convex}", "{cost}"], ["{concave}", "{gain}"]),
+    Form("one ratio", 1, ["{signed_gain}"], ["{signed_cost}"]),
+]
+GENERAL_CONSTRAINTS = [
+    Form("nonconvex", 2, NONCONVEX, NONCONVEX),
+    Form("sum of ratios", 2, ["{share} + {gain}"], ["{share} + {cost}"]),
+    Form("wrong curvature", 1, ["{convex}"], ["{concave}"]),
+    Form("linear", 1, ["{affine}"], ["{affine}"]),
+]
 #: Other ways to state a constraint, for affine expressions a and b and a positive one c.
 CONES = [
     Row("cp.norm(cp.hstack([{a}, {b}]))", "<=", "{c}", "cp.SOC({c}, cp.hstack([{a}, {b}]))"),
@@ -218,11 +243,14 @@ TIGHT = 0.1
 
 def random_model(seed: int) -> Model:
     writer = RatioWriter(np.random.default_rng(seed))
-    form, maximize = _draw(writer, OBJECTIVES), writer.chance(0.5)
+    general = seed % 5 == 4
+    form = _draw(writer, GENERAL_OBJECTIVES if general else OBJECTIVES)
+    maximize = writer.chance(0.5)
     objective = writer.fill(*(form.maximized if maximize else form.minimized))
     if (factor := writer.scale()) != 1:
         objective = f"{factor:g}*({objective})"
-    kinds = [_draw(writer, CONSTRAINTS) for _ in range(writer.pick([0, 0, 1, 1, 2]))]
+    choices = GENERAL_CONSTRAINTS if general else CONSTRAINTS
+    kinds = [_draw(writer, choices) for _ in range(writer.pick([0, 0, 1, 1, 2]))]
     rows = [_constraint(writer, kind) for kind in kinds]
     if writer.chance(EQUATIONS):
         left = writer.affine()
