@@ -1,0 +1,105 @@
+"""Downlink beamforming through `fo.solve`, beside the field's own algorithms in plain NumPy.
+
+The sum rate is set beside WMMSE from matched filters, and the least SINR beside the fixed point of
+uplink-downlink duality. Times are warm processor seconds. Ours include reading the cvxpy model.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import cvxpy as cp
+import numpy as np
+
+import fracopt as fo
+from benchmarks.common import print_machine, print_table
+
+Answer = TypeVar("Answer")
+
+#: Users, antennas, and the total power at unit noise.
+CASES = (2, 2, 10), (4, 8, 10), (4, 8, 1000), (6, 4, 10), (8, 16, 10)
+
+
+def channels(users: int, antennas: int, seed: int) -> np.ndarray:
+    """Draw Rayleigh fading, with a row for each user."""
+    real, imaginary = np.random.default_rng(seed).standard_normal((2, users, antennas))
+    return (real + 1j * imaginary) / np.sqrt(2)
+
+
+def wmmse(H: np.ndarray, power: float, weights: np.ndarray | float = 1.0) -> float:
+    """Return the weighted sum rate, in nats, at which WMMSE stops gaining."""
+    W, before = H.conj().T * np.sqrt(power) / np.linalg.norm(H), -np.inf
+    while True:
+        heard = H @ W
+        signal, total = np.diag(heard), np.sum(np.abs(heard) ** 2, axis=1) + 1
+        precision = total / (total - np.abs(signal) ** 2)
+        rate = float(np.sum(weights * np.log(precision)))
+        if rate - before <= 1e-10 * rate:
+            return rate
+        before, receiver, price = rate, signal / total, weights * precision
+        sizes, axes = np.linalg.eigh(H.conj().T * (price * np.abs(receiver) ** 2) @ H)
+        pulls = axes.conj().T @ (H.conj().T * (price * receiver))
+        masses = np.sum(np.abs(pulls) ** 2, axis=1)
+        # The power falls convexly in the multiplier, so Newton's steps from below do not overshoot.
+        multiplier = max(np.max(np.sqrt(masses / power) - sizes), 1e-12 * sizes[-1])
+        while (excess := masses @ (sizes + multiplier) ** -2.0 - power) > 1e-13 * power:
+            multiplier += excess / (2 * masses @ (sizes + multiplier) ** -3.0)
+        W = axes @ (pulls / (sizes + multiplier)[:, None])
+
+
+def balanced_sinr(H: np.ndarray, power: float) -> float:
+    """Return the greatest least SINR, which is that of an uplink with the same total power."""
+    powers = np.full(len(H), power / len(H))
+    while True:
+        covariance = np.eye(H.shape[1]) + H.conj().T * powers @ H
+        shares = powers * np.diag(H @ np.linalg.solve(covariance, H.conj().T)).real
+        sinrs = shares / (1 - shares)
+        if np.ptp(sinrs) <= 1e-10 * sinrs.min():
+            return float(sinrs.min())
+        powers = powers / np.sqrt(sinrs)
+        powers *= power / powers.sum()
+
+
+def downlink(H: np.ndarray, power: float, utility: Callable[..., cp.Expression]) -> cp.Problem:
+    W = cp.Variable(H.shape[::-1], complex=True)
+    heard = cp.abs(H @ W) ** 2
+    sinr = cp.diag(heard) / (cp.sum(heard, axis=1) - cp.diag(heard) + 1)
+    return cp.Problem(cp.Maximize(utility(sinr)), [cp.sum_squares(W) <= power])
+
+
+def sum_rate(sinr: cp.Expression) -> cp.Expression:
+    return cp.sum(cp.log1p(sinr))
+
+
+def spent(function: Callable[[], Answer]) -> tuple[Answer, float]:
+    start = time.process_time()
+    return function(), time.process_time() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=3, help="of the channels, for each case")
+    draws = parser.parse_args().draws
+    print_machine()
+    for utility, peer in (sum_rate, wmmse), (cp.min, balanced_sinr):
+        fo.solve(downlink(channels(2, 2, 0), 1, utility))  # loads the solvers
+        rows = []
+        for users, antennas, power in CASES:
+            runs = []
+            for H in (channels(users, antennas, seed) for seed in range(draws)):
+                result, ours = spent(partial(fo.solve, downlink(H, power, utility)))
+                value, theirs = spent(partial(peer, H, power))
+                runs.append(
+                    [result.value / value, result.status is fo.Status.OPTIMAL, ours, theirs]
+                )
+            ratios, proven, *seconds = np.transpose(runs)
+            values = f"{ratios.min():.6f} to {ratios.max():.6f}"
+            rows.append([users, antennas, power, values, int(sum(proven)), *np.median(seconds, 1)])
+        header = ["users", "antennas", "power", "our value over the peer's", f"proven of {draws}"]
+        print_table([*header, "fracopt, median s", f"{peer.__name__}, median s"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""A change of variables under which every SINR is an affine ratio, so that sums have a proof.
+
+Fix the phase of a beam w so that its signal's amplitude a = h @ w is real, and let v = a * w. Then
+the signal's power is s = h @ v, which is affine, and ``|g @ w| ** 2`` is ``|g @ v| ** 2 / s``,
+which is convex. Each quadratic becomes a new variable that is at least such a convex function.
+That relaxes the problem, and loses nothing if less interference and less power are better.
+"""
+
+from collections.abc import Sequence
+
+import cvxpy as cp
+import numpy as np
+
+from fracopt.core.arrays import Array, Matrix, scale_rows
+from fracopt.core.errors import Unsupported
+from fracopt.modelling.rewriting.coefficients import (
+    applied,
+    is_quadratic,
+    quadratic_sides,
+    quadratics,
+    square_roots,
+)
+from fracopt.modelling.rewriting.roots import Roots, spans
+from fracopt.modelling.spellings import shaped_like
+from fracopt.sets.atoms import Node, flat, shown
+from fracopt.sets.compilation import compile_set
+from fracopt.sets.exact import exact
+
+
+class Perspective:
+    """In `problem`, v takes the place of w. Its `variables` end with the new ones.
+
+    A problem without `beams` is left as it is.
+    """
+
+    def __init__(self, stated: cp.Problem, variables: Sequence[cp.Variable], turn: Matrix) -> None:
+        roots, self._stated_variables = Roots(stated, variables, turn), variables
+        self.problem, self.variables = stated, list(variables)
+        # The mask of each beam's entries in y = (1, x), and its row h, of length 1.
+        self.beams = [(roots.symmetry.group == group, row) for group, row in roots.fixed.items()]
+        if roots.signs:
+            raise Unsupported("A sum of ratios holds a squared term of unknown sign.")
+        if not self.beams:
+            return
+        convex = [exact(constraint) for constraint in stated.constraints if constraint.is_dcp()]
+        program, x = compile_set([flat(variable) for variable in variables], convex, str)
+        self._reach = np.r_[1.0, np.abs(x.enclose(program.ranges)).max(axis=0)]
+        self._added = list(roots.restrictions)
+        objective = stated.objective.copy([self._changed(stated.objective.expr)])
+        constraints = [self._changed(constraint) for constraint in stated.constraints]
+        self.problem = cp.Problem(objective, constraints + self._added)
+
+    def stated_point(self, x: Array) -> Array:
+        y = np.r_[1.0, x[: sum(variable.size for variable in self._stated_variables)]]
+        for entries, row in self.beams:
+            y[entries] /= np.sqrt(row @ y) if row @ y > 0 else np.inf
+        return np.asarray(y[1:])
+
+    def _changed(self, node: Node) -> Node:
+        """An affine part holds a beam only in a homogeneous equality, which v meets as w does."""
+        if isinstance(node, cp.constraints.Inequality) and (sides := quadratic_sides(*node.args)):
+            return node.copy([self._changed(side) for side in sides])
+        if isinstance(node, cp.Expression):
+            if node.is_affine():
+                return node
+            if is_quadratic(node):
+                forms = quadratics([node], self._stated_variables)
+                return shaped_like(node, cp.hstack([self._stand_in(form) for form in forms]))
+            if quadratic_sides(node, cp.Constant(1.0)):
+                raise Unsupported(f"Beside a sum of SINRs, {shown(node)} must be squared.")
+        return node.copy([self._changed(argument) for argument in node.args])
+
+    def _stand_in(self, form: Matrix) -> cp.Expression:
+        """Return a new variable for a quadratic, with the finite range that a tree needs."""
+        if form.diagonal()[1:].sum() < 0:
+            return -self._stand_in(-form)
+        variables, others = self._stated_variables, ~np.any([e for e, _ in self.beams], axis=0)
+        terms, highest = [cp.Constant(form[0, 0])], form[0, 0]
+        if scale_rows(form, 1.0 * others)[:, 1:].count_nonzero():
+            raise Unsupported("Beside a sum of SINRs, a quadratic may hold only the beams.")
+        for entries, row in self.beams:
+            own = scale_rows(form, 1.0 * entries)
+            own.eliminate_zeros()
+            if not own.nnz:
+                continue
+            if (rows := square_roots(own)) is None:
+                raise Unsupported("Beside a sum of SINRs, every quadratic must be convex.")
+            highest += np.linalg.norm(rows, 2) ** 2 * np.sum(self._reach[entries] ** 2)
+            power = applied(row[None], variables)[0]
+            if len(rows) <= 2 and spans(rows / np.linalg.norm(rows[0]), row):
+                terms.append((rows[0] @ rows[0]) * power)
+            else:
+                terms.append(cp.quad_over_lin(applied(rows, variables), power))
+        total = cp.sum(cp.hstack(terms))
+        self.variables.append(new := cp.Variable(bounds=[form[0, 0], highest]))
+        self._added.append(new == total if total.is_affine() else new >= total)
+        return new
