@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 import fracopt as fo
@@ -17,9 +16,13 @@ ROWS, POPULATION, FLOOR = 1000, 200_000, 0.9
 DATA = {"two classes": ([0.8, 0.2], 2.0), "three classes": ([0.6, 0.3, 0.1], 2.2)}
 MODELS = {
     "logistic regression": LogisticRegression(),
-    "naive Bayes": GaussianNB(),
     "tree": DecisionTreeClassifier(min_samples_leaf=20, random_state=0),
 }
+CASES = [
+    ("two classes", "logistic regression"),
+    ("two classes", "tree"),
+    ("three classes", "logistic regression"),
+]
 
 
 def draw(data: str, rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -49,8 +52,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
-    cases = product(DATA, MODELS, ("recall", "precision"))
-    tasks = (delayed(count)(*case, arguments.runs) for case in cases)
+    cases = product(CASES, ("recall", "precision"))
+    tasks = (delayed(count)(*case, quantity, arguments.runs) for case, quantity in cases)
     print_table(
         ["data", "model", "floor on", "`confidence=None`", "default"],
         Parallel(n_jobs=arguments.jobs, return_as="generator")(tasks),

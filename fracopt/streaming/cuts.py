@@ -60,7 +60,7 @@ def held_out_scores(
 
     The folds' models are aligned with `weights` by their mean score on the rows that they learned.
     """
-    folds = np.lexsort([rng.permutation(len(labels)), labels]).argsort() % FOLDS
+    folds = np.lexsort((rng.permutation(len(labels)), labels)).argsort() % FOLDS
     needed = np.ceil(FOLDS * ENOUGH_HELD_OUT / np.bincount(labels).min())
     scores = np.empty(len(labels))
     for fold in np.unique(folds[folds < needed]):

@@ -127,10 +127,8 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if is_sparse(X) and X.nnz < X.shape[1]:  # a few wide rows should not pay for every weight
             terms = X.data[: X.nnz] * self._model.weights(X.indices[: X.nnz])
             rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-            scores = np.bincount(rows, terms, minlength=X.shape[0])
-        else:
-            scores = linear_scores(X, self._model.weights())
-        return np.asarray(scores + self.intercept_[0])
+            return np.asarray(np.bincount(rows, terms, X.shape[0]) + self.intercept_[0])
+        return np.asarray(linear_scores(X, self._model.weights()) + self.intercept_[0])
 
     def predict(self, X: Matrix) -> Labels:
         """Return a label for each row."""

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 import fracopt as fo
+from tests.classification.helpers import macro_f
 from tests.roc_hulls import best_on_roc_hulls
 
 pytestmark = pytest.mark.filterwarnings("ignore:The group", "ignore:The best single rule")
@@ -211,7 +212,7 @@ def test_the_estimator_takes_groups():
     predicted = model.fit(X, y, sensitive_features=groups).predict(X, sensitive_features=groups)
     assert abs(predicted[groups].mean() - predicted[~groups].mean()) < 0.08
     assert np.array_equal(model.decision_function(X, groups) > 0, predicted)
-    assert model.score(X, y, sensitive_features=groups) == pytest.approx(np.mean(predicted == y))
+    assert model.score(X, y, sensitive_features=groups) == pytest.approx(macro_f(y, predicted))
     with pytest.raises(ValueError, match="needs sensitive_features"):
         model.predict(X)
     with pytest.raises(ValueError, match="Give sensitive_features"):

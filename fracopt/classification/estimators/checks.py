@@ -8,7 +8,6 @@ import numpy as np
 
 from fracopt.classification.rules.goal import Goal
 from fracopt.classification.rules.groups import GroupColumns
-from fracopt.classification.rules.held_out import HeldOut
 from fracopt.classification.rules.rule import Rule
 from fracopt.classification.rules.shares import ClassShares
 from fracopt.core.arrays import Array
@@ -34,7 +33,7 @@ def check_refit(
     rule: Rule, y: Labels, outputs: Array, weights: Array | None, sensitive: GroupColumns | None
 ) -> None:
     """Warn if the rule treats the model for all rows very differently from the folds' models."""
-    rows = HeldOut.of(rule, y, outputs, weights, sensitive, np.random.default_rng(0))
+    rows = rule._held_out(y, outputs, weights, sensitive, np.random.default_rng(0))
     count, n = len(y), len(rule.classes)
     form = bind(rule._goal_with(None, None).metric, replace(rows.truth, groups={}))
 

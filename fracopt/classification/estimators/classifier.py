@@ -340,7 +340,7 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "rule_")
         if sensitive_features is None and isinstance(self.rule_.decisions[0], ByGroup):
             raise ValueError(
-                "This model was fitted with sensitive_features, so it needs them to predict. In "
+                "This model differs by group, so it needs sensitive_features= to predict. In "
                 "cross-validation or a search, call sklearn.set_config(enable_metadata_routing="
                 "True), and use the model's own score or Metric(...).scorer()."
             )

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from fracopt.metrics.labels import (
 from fracopt.metrics.space import Space
 from fracopt.metrics.tables import scale_of, values_of
 from fracopt.metrics.truth import Truth
-
-if TYPE_CHECKING:
-    from fracopt.classification.rules.rule import Rule
 
 #: More rows than this are resampled in as many random bags, which has the same variance.
 BAGS = 1000
@@ -53,19 +50,23 @@ class HeldOut:
 
     @staticmethod
     def of(
-        rule: Rule,
+        decision: Decider,
+        stated: Truth,
         y: Any,
         proba: Any,
         sample_weight: Any,
         sensitive_features: Any,
         rng: np.random.Generator,
     ) -> HeldOut:
-        """Check the data, and match its columns, labels and groups to the rule's."""
-        first, labels = rule.decisions[0], rule.classes.tolist()
-        table, *codes = first._read(proba, sensitive_features)
-        multilabel, n = isinstance(first, LabelDecision), len(first.outcomes)
-        ranks = ranks_on(scale_of(y), labels) if rule._ranks is None else rule._ranks
-        truth = Truth(np.zeros(0), labels, ranks, rule._actions, multilabel)
+        """Check the data, and match its columns, labels and groups to the decision's.
+
+        `stated` holds what the rule knows of its classes: their labels, ranks and actions.
+        """
+        labels = list(stated.labels)
+        table, *codes = decision._read(proba, sensitive_features)
+        multilabel, n = isinstance(decision, LabelDecision), len(decision.outcomes)
+        ranks = ranks_on(scale_of(y), labels) if stated.ranks is None else stated.ranks
+        truth = replace(stated, ranks=ranks, multilabel=multilabel)
         weights, groups = values_of("sample_weight", sample_weight), codes[0] if codes else None
         weights = weights if weights is None or is_dask(weights) else np.atleast_1d(weights)
         actual = _indicators(y, labels, table.shape) if multilabel else _codes(y, labels)
@@ -74,7 +75,7 @@ class HeldOut:
             proba=table.shape[0],
             sample_weight=None if weights is None else len(weights),
         )
-        names = first.groups if isinstance(first, ByGroup) else ()
+        names = decision.groups if isinstance(decision, ByGroup) else ()
         rows = HeldOut(
             table, actual, weights, groups, truth, 0.0, np.zeros(0), int(rng.integers(2**63))
         )

@@ -7,6 +7,8 @@ import pickle
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from fracopt.classification.rules import storage
 from fracopt.classification.rules.assessment import Assessment, assess_mixture, check_confidence
 from fracopt.classification.rules.cuts import Cuts
@@ -23,6 +25,7 @@ from fracopt.core.ratios import quotient
 from fracopt.core.result import Result
 from fracopt.metrics.labels import KnownOrder, Labels
 from fracopt.metrics.metric import MetricLike
+from fracopt.metrics.truth import Truth
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,7 +164,7 @@ class Rule:
         """
         check_confidence(confidence)
         goal, rng = self._goal_with(metric, constraints), generator(random_state)
-        rows = HeldOut.of(self, y, proba, sample_weight, sensitive_features, rng)
+        rows = self._held_out(y, proba, sample_weight, sensitive_features, rng)
         mixture = self.decisions, self.weights
         return assess_mixture(goal, rows, self._baseline, *mixture, confidence, rng)
 
@@ -218,6 +221,12 @@ class Rule:
                 f"{lacking} again."
             )
         return Goal.of(metric, stored if constraints is None else constraints)
+
+    def _held_out(
+        self, y: Any, proba: Any, sample_weight: Any, groups: Any, rng: np.random.Generator
+    ) -> HeldOut:
+        stated = Truth(np.zeros(0), self.classes.tolist(), self._ranks, self._actions)
+        return HeldOut.of(self.decisions[0], stated, y, proba, sample_weight, groups, rng)
 
     def __getstate__(self) -> dict[str, Any]:
         try:

@@ -118,13 +118,13 @@ def cross_fitted(
     """
     goal = rule._goal_with(None, None)
     weights, groups = options.get("sample_weight"), options.get("sensitive_features")
-    rows = HeldOut.of(rule, y, proba, weights, groups, rng)
+    rows = rule._held_out(y, proba, weights, groups, rng)
     if not 2 <= cv <= len(rows):
         raise ValueError(f"cv must be from 2 to the number of rows, {len(rows)}, not {cv}.")
     space = counting_space(goal, rows)
     shared = options | {"classes": rule._known_order, "random_state": rng}
 
-    def tuned_on(chosen: Any, limit: dict[str, float]) -> list[tuple[float, Decider]]:
+    def tuned_on(chosen: Any, limit: dict[str, Any]) -> list[tuple[float, Decider]]:
         """Return each decision with its chance. What the rows cannot tune stays untuned."""
         if np.count_nonzero(rows.class_masses(chosen)) < (1 if rows.truth.multilabel else 2):
             return [(1.0, rule._baseline)]
@@ -155,7 +155,7 @@ def cross_fitted(
     return assess_counts(goal, rows, rule._baseline, [after / repeats, others], confidence, rng)
 
 
-def _share_of_time(deadline: float, tunings: int) -> dict[str, float]:
+def _share_of_time(deadline: float, tunings: int) -> dict[str, Any]:
     """Return the option that gives the next of several tunings its part of the time left."""
     if deadline == math.inf:
         return {}
