@@ -3,20 +3,19 @@
 import math
 import threading
 from types import SimpleNamespace
-from typing import Any
 
 import clarabel
 import numpy as np
 
 from fracopt.core import clock
-from fracopt.core.arrays import EPSILON, Array
-from fracopt.sets.engine import Attempt
+from fracopt.core.arrays import EPSILON, Array, Indices
+from fracopt.sets.engine import Attempt, Outcome
 from fracopt.sets.program import Program
 from fracopt.sets.scaling import Scaling
 
 #: What Clarabel is asked for. It often ends a little short, which the checks then measure.
 TOLERANCE = 1e-11
-#: Where Clarabel's word must be taken, its gap counts as this share of the objective's terms.
+#: If a bound assumes that Clarabel is right, it allows this share of the objective's terms.
 CLAIMED_ERROR = 1e-8
 #: An iterate with entries of this size is of no use, and would overflow.
 DIVERGED = 1e60
@@ -25,7 +24,7 @@ WORK, WORK_PER_ENTRY = 1e-3, 1e-5
 #: A solve of more entries than this is long enough for Ctrl-C to interrupt it.
 INTERRUPTIBLE = 10_000
 
-_MEANINGS: dict[str, Any] = {
+_MEANINGS: dict[str, Outcome] = {
     "Solved": "solved",
     "AlmostSolved": "solved",
     "PrimalInfeasible": "infeasible",
@@ -52,10 +51,10 @@ class Model:
         row, column, values = self._balance.entries(row, column, values)
 
         lower, upper = scaling.bounds(program)
-        ends = np.where(np.append(fixed, fixed), 1.0, np.append(upper, -lower))
-        given = (ends < np.inf).nonzero()[0]
-        factors, count = 1 / np.maximum(np.abs(ends[given]), 1.0), len(fixed)
-        self._sides = np.append(self._balance.sides(sides), ends[given] * factors)
+        limits = np.where(np.append(fixed, fixed), 1.0, np.append(upper, -lower))
+        given = (limits < np.inf).nonzero()[0]
+        factors, count = 1 / np.maximum(np.abs(limits[given]), 1.0), len(fixed)
+        self._sides = np.append(self._balance.sides(sides), limits[given] * factors)
         self._matrix = _by_columns(
             np.append(row, len(sides) + np.arange(len(given))),
             np.append(column, given % count),
@@ -90,10 +89,13 @@ class Model:
         z, y = np.array(solution.x), np.array(solution.z[: len(self.program.sides)])
         if status in ("unbounded", "out of time") or not np.abs(np.append(z, y)).max() < DIVERGED:
             return Attempt(status, scaling)
-        y = size * self._balance.multipliers(y)
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = size * self._balance.multipliers(y)
+            x = scaling.origin + scaling.units * z * (self.program.lower < self.program.upper)
+        if not np.abs(np.append(x, y)).max() < DIVERGED**2:
+            return Attempt("failed", scaling)
         if status == "infeasible":
             return Attempt(status, scaling, y=y)
-        x = scaling.origin + scaling.units * z * (self.program.lower < self.program.upper)
         terms = max(size, float(np.abs(costs) @ np.abs(x - scaling.origin)))
         slack = max(CLAIMED_ERROR, 10 * tolerance) * terms
         slack += EPSILON * float(np.abs(y) @ self.program.slacks(x)[1])
@@ -110,7 +112,9 @@ class Model:
             return solver.solve()
 
 
-def _by_columns(row: Any, column: Any, values: Array, shape: tuple[int, int]) -> Any:
+def _by_columns(
+    row: Indices, column: Indices, values: Array, shape: tuple[int, int]
+) -> SimpleNamespace:
     """Return what Clarabel reads of a CSC matrix. SciPy's own takes as long as a small solve."""
     places, place = np.unique(column.astype(np.int64) * shape[0] + row, return_inverse=True)
     return SimpleNamespace(

@@ -1,7 +1,7 @@
 """The curved cones that cvxpy reduces constraints to, each known by its supporting planes.
 
-A plane is a vector y of the dual cone, so that ``y @ s >= 0`` for every s in the cone. Methods act
-on a stack of cones of one kind and size, with one cone per row.
+A supporting plane is a vector y of the dual cone, so that ``y @ s >= 0`` for every s in the cone.
+Methods act on a stack of cones of one kind and size, with one cone per row.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fracopt.core.arrays import EPSILON, Array, Matrix, entries, stack_rows
+from fracopt.core.arrays import EPSILON, Array, Indices, Matrix, entries, stack_rows
 
 #: Moves a multiplier from the boundary of its cone to just inside, past the rounding in doing so.
 INSIDE = 1 + 8 * EPSILON
@@ -33,7 +33,7 @@ class Cone(ABC):
 
     @abstractmethod
     def dual_feasible(self, y: Array) -> Array:
-        """Change multipliers, in place and as little as is easy, into planes."""
+        """Move y into the dual cone by a small change. It may overwrite y."""
 
     @abstractmethod
     def supporting(self, s: Array, sizes: Array) -> Array:
@@ -51,14 +51,15 @@ class Cone(ABC):
         """
 
     @abstractmethod
-    def for_clarabel(self, clarabel: Any) -> Any: ...
+    def for_clarabel(self, clarabel: ModuleType) -> object:
+        """Return Clarabel's description of the cone."""
 
 
 class RotatedSecondOrder(Cone):
     """``u * v >= z @ z`` with u, v >= 0, for s = (u, v, z).
 
-    cvxpy writes ``x @ x <= t`` with the entries 1 + t and 1 - t, in which a small t drowns. Their
-    sum and difference keep it, and can be scaled apart.
+    cvxpy writes ``x @ x <= t`` with the entries 1 + t and 1 - t, which lose a small t to rounding.
+    Their sum and difference keep it, and can be scaled separately.
     """
 
     def dual_feasible(self, y: Array) -> Array:
@@ -84,12 +85,12 @@ class RotatedSecondOrder(Cone):
     def balance(self, sizes: Array) -> tuple[Array, dict[tuple[int, int], Array]]:
         mean = np.sqrt(sizes[:, 0] * sizes[:, 1])
         # Where z is larger than u and v allow for, they will grow to match it.
-        whole = np.maximum(mean, sizes[:, 2:].max(axis=1, initial=0.0))
-        u, v = mean / whole / sizes[:, :2].T / 2
-        rest = np.repeat(1 / whole[:, None], self.size - 2, axis=1)
+        largest = np.maximum(mean, sizes[:, 2:].max(axis=1, initial=0.0))
+        u, v = mean / largest / sizes[:, :2].T / 2
+        rest = np.repeat(1 / largest[:, None], self.size - 2, axis=1)
         return np.column_stack([u, -v, rest]), {(0, 1): v, (1, 0): u}
 
-    def for_clarabel(self, clarabel: Any) -> Any:
+    def for_clarabel(self, clarabel: ModuleType) -> object:
         return clarabel.SecondOrderConeT(self.size)
 
 
@@ -118,7 +119,7 @@ class Exponential(Cone):
         v, w = 1 / sizes[:, 1], 1 / sizes[:, 2]
         return np.column_stack([v, v, w]), {(0, 1): v * np.log(w / v)}
 
-    def for_clarabel(self, clarabel: Any) -> Any:
+    def for_clarabel(self, clarabel: ModuleType) -> object:
         return clarabel.ExponentialConeT()
 
 
@@ -149,7 +150,7 @@ class Power(Cone):
         last = np.prod(sizes[:, :-1] ** self.powers, axis=1)
         return 1 / np.column_stack([sizes[:, :-1], last]), {}
 
-    def for_clarabel(self, clarabel: Any) -> Any:
+    def for_clarabel(self, clarabel: ModuleType) -> object:
         if self.size == 3:
             return clarabel.PowerConeT(self.powers[0])
         return clarabel.GenPowerConeT(list(self.powers), 1)
@@ -162,7 +163,7 @@ class Semidefinite(Cone):
     order: int
 
     @cached_property
-    def _places(self) -> tuple[Any, Any, Array]:
+    def _places(self) -> tuple[Indices, Indices, Array]:
         j, i = np.tril_indices(self.order)
         return i, j, np.where(i == j, 1.0, np.sqrt(2))
 
@@ -198,8 +199,19 @@ class Semidefinite(Cone):
         roots = np.sqrt(sizes[:, i == j])
         return 1 / (roots[:, i] * roots[:, j]), {}
 
-    def for_clarabel(self, clarabel: Any) -> Any:
+    def for_clarabel(self, clarabel: ModuleType) -> object:
         return clarabel.PSDTriangleConeT(self.order)
+
+
+@lru_cache(maxsize=64)
+def _plane_entries(cone: Cone) -> tuple[int, tuple[Indices, Indices, Array]]:
+    """Return the number of a cone's `planes`, and their entries."""
+    from scipy import sparse
+
+    small = cone.size <= SMALL_CONE
+    identity = np.eye(cone.size) if small else sparse.eye_array(cone.size, format="csr")
+    planes = stack_rows(cone.planes(identity))
+    return planes.shape[0], entries(planes)
 
 
 class Cones:
@@ -218,6 +230,13 @@ class Cones:
             planes[places] = cone.dual_feasible(y[places])
         return planes
 
+    def supporting(self, slacks: Array, terms: Array) -> Array:
+        """Return a plane for each cone, which cuts its slacks off if they are outside."""
+        planes, sizes = np.empty(self.size), np.maximum(terms, TINY)
+        for cone, places in self._stacks:
+            planes[places] = cone.supporting(slacks[places], sizes[places])
+        return planes
+
     def misses(self, slacks: Array, terms: Array) -> Array:
         """Return, in each cone's first entry, by what share of its terms a plane cuts it off."""
         missed, sizes = np.zeros(self.size), np.maximum(terms, TINY)
@@ -234,18 +253,15 @@ class Cones:
 
         parts, count = [], 0
         for cone, places in self._stacks:
-            small = cone.size <= SMALL_CONE
-            each = np.eye(cone.size) if small else sparse.eye_array(cone.size, format="csr")
-            own = stack_rows(cone.planes(each))
-            row, column, values = entries(own)
-            rows = count + row + own.shape[0] * np.arange(len(places))[:, None]
+            height, (row, column, values) = _plane_entries(cone)
+            rows = count + row + height * np.arange(len(places))[:, None]
             parts.append((rows.ravel(), places[:, column].ravel(), np.tile(values, len(places))))
-            count += own.shape[0] * len(places)
+            count += height * len(places)
         row, column, values = map(np.concatenate, zip(*parts, strict=True))
         return sparse.csr_array((values, (row, column)), shape=(count, self.size))
 
     @cached_property
-    def firsts(self) -> NDArray[np.intp]:
+    def firsts(self) -> Indices:
         """For each entry, the place of its cone's first one."""
         sizes = np.array([cone.size for cone in self.each], dtype=np.intp)
         return np.repeat(sizes.cumsum() - sizes, sizes)
@@ -268,10 +284,12 @@ class Balance(NamedTuple):
     """A map that multiplies each row by `diagonal`, and adds `share` of it to the row `target`."""
 
     diagonal: Array
-    target: NDArray[np.intp]
+    target: Indices
     share: Array
 
-    def entries(self, row: Any, column: Any, values: Array) -> tuple[Any, Any, Array]:
+    def entries(
+        self, row: Indices, column: Indices, values: Array
+    ) -> tuple[Indices, Indices, Array]:
         """Map a matrix's entries. Those that fall in one place are to be added."""
         moved = self.share[row].nonzero()[0]
         return (

@@ -1,30 +1,33 @@
-"""Conic programs, by Clarabel. Its points are drawn into the set, and its multipliers checked."""
+"""Conic programs, by Clarabel. Its points are moved into the set, and its multipliers checked."""
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import EPSILON, Array, dense
+from fracopt.core.arrays import EPSILON, Array, Mask
 from fracopt.core.errors import LimitReached, UnboundedSetError
 from fracopt.core.oracle import OracleAnswer
 from fracopt.sets.clarabel import Model
 from fracopt.sets.cones import TINY
+from fracopt.sets.corrections import projected, snapped
 from fracopt.sets.engine import Attempt, Engine, Judged
 from fracopt.sets.program import Program
 from fracopt.sets.scaling import ORDINARY, Scaling, around, by_data, by_ranges, power_of_two
 
-#: Each missing end of a range costs one solve. None is sought if their number times the entries
+#: Each missing bound of a range costs one solve. None is sought if their number times the entries
 #: of the matrix is above this, which is a few seconds' work.
 MAX_RANGE_WORK = 5e6
 #: Each move of the origin gains several digits.
 MAX_ZOOMS = 3
 #: Shares of the way to the centre by which a point just outside the set is moved.
 PULLS = 10.0 ** np.arange(-12, -2)
-#: The most operations that are spent on moving a point onto the equalities.
-MAX_PROJECTION = 1e9
+#: At the apex of a cone, a solver's error is a root of its tolerance. So a point that misses a row
+#: is also tried with the entries below these shares of their units set to 0.
+APEX_ERRORS = (1e-6, 1e-4, 1e-2)
 
 
 class ConicEngine(Engine):
@@ -33,9 +36,12 @@ class ConicEngine(Engine):
 
     def __init__(self, program: Program, scaling: Scaling | None = None) -> None:
         super().__init__(program, scaling)
-        self._model = Model(program, self.scaling)
         self._centre: Judged | None = None
         self._explored, self._may_explore = False, False
+
+    @cached_property
+    def _model(self) -> Model:
+        return Model(self.program, self.scaling)
 
     def maximize(self, costs: Array, *, prove: bool = True) -> OracleAnswer:
         with self._lock:
@@ -45,24 +51,23 @@ class ConicEngine(Engine):
             return super().maximize(costs, prove=prove)
 
     def once(self, costs: Array, tolerance: float, *, quick: bool = False) -> Attempt:
-        """Solve a single time, for a caller that can live with a poor answer."""
+        """With `quick`, Clarabel does not refine its linear solves: faster, and less exact."""
         attempt = self._model.solve(costs, self.seconds_left(), tolerance, quick)
         if attempt.status == "out of time":
             raise LimitReached
         return attempt
 
-    def proven(self, costs: Array, attempt: Attempt) -> float:
-        """Return the bound that an attempt's multipliers prove; -inf if they show no point."""
-        program, (origin, units) = self.program, attempt.scaling
-        if attempt.y is None:
-            return math.inf
-        x, costs = (origin, 0 * costs) if attempt.x is None else (attempt.x, costs)
-        y, slacks = program.dual_feasible(attempt.y), program.slacks(x)
-        gap = program.gap(costs, y, x, units, slacks)
-        bound = float(costs @ x) + gap.measured + gap.rounding
-        if bound == math.inf:
-            bound = self._bound(costs, attempt, self._measure(x))[0]
-        return bound if attempt.x is not None else -math.inf if bound < 0 else math.inf
+    def without_dust(self, x: Array, columns: Mask, share: float) -> Array | None:
+        """Return a point of the set next to x, whose entries that are nearly at a bound are at it.
+
+        Zero counts as a bound. Only the chosen columns are rounded, by `share` of their units.
+        """
+        units = self.scaling.units
+        rounded = snapped(self.program, x, share * units * columns)
+        held = columns & (rounded == 0)
+        moved = projected(self.program, rounded, (np.abs(x) + units) * ~held, 10 * self.clean)
+        point = super()._judged(moved, self.scaling)
+        return point.x if self._is_point(point) else None
 
     def centre(self) -> Array:
         """Return a point well inside the set."""
@@ -109,27 +114,25 @@ class ConicEngine(Engine):
 
     def _judged(self, x: Array, scaling: Scaling) -> Judged:
         point = super()._judged(x, scaling)
-        if point.miss <= self.clean or self._centre is None:
+        if point.miss <= self.clean:
             return point
-        x = self._on_equalities(point) if self.program.n_equal else x
-        for share in PULLS:
-            pulled = self._measure(x + share * (self._centre.x - x))
-            if pulled.miss <= self.clean:
-                return pulled
+        for x in self._repairs(point, scaling.units):
+            if (repaired := self._measure(x)).miss <= self.clean:
+                return repaired
+            point = repaired if repaired.miss < point.miss else point
         return point
 
-    def _on_equalities(self, point: Judged) -> Array:
-        """Meet the equalities, moving each entry in proportion to its room within its bounds."""
-        program, x, equal = self.program, point.x, slice(self.program.n_equal)
-        if program.n_equal**2 * len(x) > MAX_PROJECTION:
-            return x
-        room = np.minimum(
-            np.minimum(x - program.lower, program.upper - x), np.abs(x) + self.scaling.units
-        )
-        rows = dense(program.matrix[equal]) * room
-        sizes = np.maximum(np.abs(rows).max(axis=1), TINY)
-        step = np.linalg.lstsq(rows / sizes[:, None], point.slacks[0][equal] / sizes, rcond=None)[0]
-        return np.asarray(x + room * step)
+    def _repairs(self, point: Judged, units: Array) -> Iterator[Array]:
+        """Yield points near one that misses some rows, the nearest first."""
+        program, x = self.program, point.x
+        if program.n_equal or self._centre is None:
+            x = projected(program, x, np.abs(x) + units, self.clean)
+            yield x
+        if self._centre is not None:
+            yield from (x + share * (self._centre.x - x) for share in PULLS)
+        for share in APEX_ERRORS if point.miss > APEX_ERRORS[0] else ():
+            x = snapped(program, point.x, share * units)
+            yield projected(program, x, np.abs(x), self.clean)
 
     def explore(self) -> None:
         """Find a point well inside the set, prove the ranges that no row implies, and rescale."""
@@ -147,17 +150,23 @@ class ConicEngine(Engine):
 
     def _find_centre(self) -> None:
         self._may_explore = False
-        self._zoom_in()
-        self._centre = self._measure(super().maximize(0 * self.scaling.units, prove=False).point)
+        last = self._zoom_in()
+        point = None if last.x is None else self._measure(last.x)
+        if point is None or point.miss > self.clean:
+            point = self._measure(super().maximize(0 * self.scaling.units, prove=False).point)
+        self._centre = self._known = point
         self._use(by_ranges(self.program, self.scaling))
 
-    def _zoom_in(self) -> None:
-        """Move the origin into a set that is small and far away, such as a ball about a target."""
+    def _zoom_in(self) -> Attempt:
+        """Move the origin into a set that is small and far away, such as a ball about a target.
+
+        Return the last search for a feasible point.
+        """
         program = self.program
-        for _ in range(MAX_ZOOMS):
-            x = self._model.solve(0 * self.scaling.units, self.seconds_left()).x
-            if x is None:
-                return
+        for _ in range(MAX_ZOOMS + 1):
+            attempt = self._model.solve(0 * self.scaling.units, self.seconds_left())
+            if (x := attempt.x) is None:
+                break
             slacks, terms = program.slacks(x)
             sizes = np.maximum(np.abs(slacks), np.maximum(EPSILON * terms, TINY))
             row, column, values = program.cones.balance(sizes).entries(*program.entries)
@@ -166,18 +175,19 @@ class ConicEngine(Engine):
             far = steepest * np.abs(x - self.scaling.origin) > ORDINARY
             far &= steepest * self.scaling.units > ORDINARY
             if not far.any():
-                return
+                break
             units = np.where(far, power_of_two(1 / np.maximum(steepest, TINY)), self.scaling.units)
             self.scaling = Scaling(np.where(far, x, self.scaling.origin), units)
             self._model = Model(program, self.scaling)
+        return attempt
 
     def _use(self, scaling: Scaling) -> None:
         # A loose range says nothing of where the answers are.
         origin = np.where(scaling.origin == 0, self.scaling.origin, scaling.origin)
         self.scaling = Scaling(origin, np.minimum(scaling.units, 2**10 * self.scaling.units))
-        self._model = Model(self.program, self.scaling)
+        vars(self).pop("_model", None)  # it is built again when it is needed
 
-    def _is_sound(self, attempt: Attempt) -> bool:
+    def is_sound(self, attempt: Attempt) -> bool:
         """Whether a solve ended well, at a point of the size that its scaling expects."""
         if attempt.status != "solved" or attempt.x is None:
             return attempt.status == "unbounded"
@@ -197,7 +207,7 @@ class ConicEngine(Engine):
             costs = signs[end] * np.eye(1, len(inside), j)[0]
             if clock.current().seconds_left(grace=True) == 0:
                 return
-            attempt = next(filter(self._is_sound, self._attempts(costs)), None)
+            attempt = next(filter(self.is_sound, self._attempts(costs)), None)
             if attempt is not None and attempt.x is not None:
                 room = abs(attempt.x[j] - inside[j]) + self.noise * self.scaling.units[j]
                 box[end, j], attempts[end, j] = inside[j] + signs[end] * 2 * room, (costs, attempt)
@@ -220,7 +230,7 @@ class ConicEngine(Engine):
         low, high = self.program.ranges
         unbounded = np.flatnonzero(np.isinf(np.where(costs > 0, high, low)) & (costs != 0))
         solved = [attempt for attempt in seen if attempt.status == "solved"]
-        claims = [attempt.claim for attempt in solved if self._is_sound(attempt)]
+        claims = [attempt.claim for attempt in solved if self.is_sound(attempt)]
         # Each rescaling lets Clarabel run further, and each time it reports success.
         values = [float(costs @ attempt.x) for attempt in solved if attempt.x is not None]
         runaway = len(solved) > 2 and not claims and values[-1] > solved[-2].claim
@@ -228,7 +238,7 @@ class ConicEngine(Engine):
             # Along a parabola, a variable grows without limit and yet there is no ray.
             super().maximize(0 * costs, prove=False)
             raise UnboundedSetError(
-                f"The set is unbounded, by the word of Clarabel. Add a bound on "
+                f"The set is unbounded, if Clarabel is right. Add a bound on "
                 f"{self.program.name_column(int(unbounded[0]))}."
             )
         if bound == math.inf and claims and best is not None and self._is_point(best):

@@ -7,27 +7,31 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import EPSILON, Array, padded, stack_rows
-from fracopt.core.errors import EmptySetError, LimitReached, UnboundedSetError
+from fracopt.core.errors import EmptySetError, LimitReached, UnboundedSetError, Unsupported
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.tolerances import FEASIBILITY
+from fracopt.sets.corrections import balanced, shrunk
 from fracopt.sets.program import Program
 from fracopt.sets.scaling import Scaling, by_data
 
 #: Seconds that one solve gets even when the time is up, so that a small one is never cut short.
 LEAST_SECONDS = 0.05
 
+Outcome: TypeAlias = Literal["solved", "infeasible", "unbounded", "failed", "out of time"]
+
 
 class Attempt(NamedTuple):
     """What a solver claims, in the program's own coordinates. None of it is trusted."""
 
-    status: Literal["solved", "infeasible", "unbounded", "failed", "out of time"]
+    status: Outcome
     scaling: Scaling
     x: Array | None = None
     y: Array | None = None  # the rows' multipliers; if infeasible, a ray of them
@@ -35,6 +39,8 @@ class Attempt(NamedTuple):
 
 
 class Judged(NamedTuple):
+    """A point, checked against the program's rows."""
+
     x: Array
     miss: float  # the largest share of its terms by which a row is broken
     slacks: tuple[Array, Array]
@@ -61,11 +67,18 @@ class Engine(ABC):
                 name = program.name_column(int(crossed.argmax()))
                 raise EmptySetError(f"The set is empty: its constraints leave no value for {name}.")
             program.ranges[:] = program.lower, program.upper  # it is a point, up to rounding
-        self.program, self.scaling = program, scaling or by_data(program)
+        self.program = program
+        if scaling is not None:
+            self.scaling = scaling
         self._known: Judged | None = None  # the last point returned
         self._worst = 0  # the variable that was charged most in the last bound
         self._lock = threading.RLock()
         self.multipliers: Array | None = None  # of the rows, in the last answer of `maximize`
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        """The coordinates in which the solver works. A later solve may find better ones."""
+        return by_data(self.program)
 
     @abstractmethod
     def _attempts(self, costs: Array) -> Iterator[Attempt]:
@@ -96,6 +109,29 @@ class Engine(ABC):
                     self._keep(attempt)
                     return self._answer(costs, best, bound)
             return self._settle(costs, best, bound, seen)
+
+    def once(self, costs: Array, tolerance: float) -> Attempt:
+        """Solve a single time, for a caller that can cope with a poor answer.
+
+        Only an interior-point solver stops at the `tolerance`.
+        """
+        attempt = next(self._attempts(costs))
+        if attempt.status == "out of time":
+            raise LimitReached
+        return attempt
+
+    def proven(self, costs: Array, attempt: Attempt) -> float:
+        """Return the bound that an attempt's multipliers prove; -inf if they prove infeasibility."""
+        program, (origin, units) = self.program, attempt.scaling
+        if attempt.y is None:
+            return math.inf
+        x, costs = (origin, 0 * costs) if attempt.x is None else (attempt.x, costs)
+        y, slacks = program.dual_feasible(attempt.y), program.slacks(x)
+        gap = program.gap(costs, y, x, units, slacks)
+        bound = float(costs @ x) + gap.measured + gap.rounding
+        if bound == math.inf:
+            bound = self._bound(costs, attempt, self._measure(x))[0]
+        return bound if attempt.x is not None else -math.inf if bound < 0 else math.inf
 
     def nearest(self, maps: Affine, target: Array) -> Array:
         """Return the value of `maps` on the set whose largest difference from `target` is least."""
@@ -138,7 +174,7 @@ class Engine(ABC):
         return Judged(x, float(program.misses(*slacks).max(initial=0.0)), slacks)
 
     def _judged(self, x: Array, scaling: Scaling) -> Judged:
-        """Measure a point. Noise that stands for 0 breaks a row of such entries by all it has."""
+        """Measure a point, with its tiny entries set to 0 if that meets the rows better."""
         point = self._measure(x)
         if point.miss <= self.clean:
             return point
@@ -156,17 +192,19 @@ class Engine(ABC):
         gap = program.gap(costs, y, point.x, units, point.slacks, ranges)
         enough = self.accuracy * float(np.abs(costs) @ np.abs(point.x - origin))
         enough += gap.rounding * program.rounding / EPSILON
-        if gap.measured == math.inf:
-            y = program.restrained(costs, y, ranges)
-            gap = program.gap(costs, y, point.x, units, point.slacks, ranges)
+        for correct in shrunk, balanced:
+            if gap.measured == math.inf:
+                corrected = correct(program, costs, y, program.ranges if ranges is None else ranges)
+                gap = program.gap(costs, corrected, point.x, units, point.slacks, ranges)
+                y = corrected if gap.measured < math.inf else y
         if gap.measured > enough:
-            pulls = np.abs(y) * (program.magnitudes @ units)
-            y = program.dual_feasible(
-                np.where(pulls <= self.noise * pulls.max(initial=0.0), 0.0, y)
-            )
-            gap = min(
-                gap, program.gap(costs, y, point.x, units, point.slacks, ranges), key=lambda g: g[0]
-            )
+            effects = np.abs(y) * (program.magnitudes @ units)
+            negligible = effects <= self.noise * effects.max(initial=0.0)
+            y = program.dual_feasible(np.where(negligible, 0.0, y))
+            if gap.measured == math.inf:
+                y = shrunk(program, costs, y, program.ranges if ranges is None else ranges)
+            other = program.gap(costs, y, point.x, units, point.slacks, ranges)
+            gap = other if other.measured < gap.measured else gap
         self._worst = int(gap.charges.argmax())
         return float(costs @ point.x) + gap.measured + gap.rounding, enough
 
@@ -194,10 +232,10 @@ class Engine(ABC):
             raise EmptySetError(
                 f"The set is empty, by the word of {self.solver}, or too thin for floating point."
             )
-        raise ValueError(f"{cause}. Rescale its data, and bound its variables.")
+        raise Unsupported(f"{cause}. Rescale its data, and bound its variables.")
 
     def _check_empty(self, attempt: Attempt) -> None:
-        """Raise if a ray of multipliers proves that even the value 0 of zero costs is too much."""
+        """Raise if the multipliers are a Farkas certificate: they bound zero costs below 0."""
         if attempt.y is None or self._known is not None:
             return
         anywhere, zero = (
@@ -218,7 +256,7 @@ class Engine(ABC):
             )
 
     def ray(self, costs: Array) -> Array | None:
-        """Return a direction in which the set has no end and the costs rise, if one is found."""
+        """Return a direction in which the set is unbounded and the costs rise, if one is found."""
         program, units = self.program, self.scaling.units
         lower, upper = np.isinf(program.ranges) * np.array([-units, units])
         if not ((costs * lower > 0) | (costs * upper > 0)).any():

@@ -1,21 +1,32 @@
-"""A set as its own data. Points are judged on these, and bounds are proven from them.
+"""The matrices of a cone program, on which points are checked and bounds are proven.
 
-Nothing here asks a solver or believes one, so it holds however inexact a solver's numbers are.
+Nothing here calls a solver, so every result holds however inexact a solver's numbers are.
 """
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fracopt.core.arrays import EPSILON, Array, Mask, Matrix, dense, entries, padded, stack_rows
+from fracopt.core.arrays import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    dense,
+    entries,
+    padded,
+    stack_rows,
+)
 from fracopt.sets.cones import Cones
-from fracopt.sets.ranges import implied_ranges
+from fracopt.sets.ranges import Inequalities, propagate
 
 #: Up to this many entries, a dense product is faster than SciPy's sparse one.
 SMALL_MATRIX = 20_000
@@ -24,8 +35,6 @@ MAX_ROUNDING = 1e-12
 #: Multipliers that magnify the costs more than this, as nearly parallel rows do, can hide a real
 #: gain in their rounding.
 MAGNIFIED = 1e3
-#: Each round of `Program.restrained` reaches one level deeper into nested functions.
-MAX_NESTING = 12
 
 #: The dual values of cvxpy constraints, by their ids.
 Duals: TypeAlias = dict[int, Array]
@@ -56,7 +65,7 @@ class Program:
     integer: Mask | None = None
     name_column: Callable[[int], str] = "variable {}".format
     name_row: Callable[[int], str] | None = None
-    known: Array | None = None  # ranges that hold every point of interest, though no row says so
+    known: Array | None = None  # ranges that are known from elsewhere, and are not constraints
     # If cvxpy compiled it: turns its multipliers and reduced costs into the constraints' duals.
     duals: Callable[[Array, Array], Duals] | None = None
 
@@ -73,8 +82,13 @@ class Program:
         return abs(self.matrix)
 
     @cached_property
-    def entries(self) -> tuple[Any, Any, Array]:
+    def entries(self) -> tuple[Indices, Indices, Array]:
         return entries(self.matrix)
+
+    @cached_property
+    def owners(self) -> Indices:
+        """For each row, the first row of its cone. A linear row is its own."""
+        return np.append(np.arange(self.n_linear), self.n_linear + self.cones.firsts)
 
     @cached_property
     def rounding(self) -> float:
@@ -82,19 +96,42 @@ class Program:
         return min(EPSILON * (16 + 2 * min(self.matrix.shape)), MAX_ROUNDING)
 
     @cached_property
-    def ranges(self) -> Array:
-        """Proven lower and upper ends of each variable. They cross only if the set is empty."""
-        linear, equal = self.n_linear, self.n_equal
-        rows, sides = [self.matrix[:linear], -self.matrix[:equal]], [self.sides[:linear]]
-        sides.append(-self.sides[:equal])
+    def inequalities(self) -> Inequalities:
+        """A polyhedral relaxation: the linear rows, and a few supporting planes of each cone."""
+        (row, column, values), linear, equal = self.entries, self.n_linear, self.n_equal
+        kept = slice(row.searchsorted(linear))
+        rows = Inequalities(row[kept], column[kept], values[kept], self.sides[:linear])
+        if equal:
+            kept = slice(row.searchsorted(equal))
+            opposite = Inequalities(row[kept], column[kept], -values[kept], -self.sides[:equal])
+            rows = rows.followed_by(opposite)
         if self.cones.size:
             planes = self.cones.planes
-            rows.append(planes @ self.matrix[linear:])
-            sides.append(planes @ self.sides[linear:])
+            matrix, sides = planes @ self.matrix[linear:], planes @ self.sides[linear:]
+            rows = rows.followed_by(Inequalities(*entries(matrix), sides))
+        return rows
+
+    @cached_property
+    def ranges(self) -> Array:
+        """Proven lower and upper bounds on each variable. They cross only if the set is empty."""
         lower, upper = self.lower, self.upper
         if self.known is not None:
             lower, upper = np.maximum(lower, self.known[0]), np.minimum(upper, self.known[1])
-        return implied_ranges(stack_rows(rows), np.concatenate(sides), lower, upper)
+        return propagate(self.inequalities, lower, upper)
+
+    def with_ranges(self, ranges: Array) -> Program:
+        """Return the same program with these as its `ranges`, which are not tightened further."""
+        program = copy.copy(self)  # keeps what is cached
+        vars(program).update(known=ranges, ranges=ranges.copy())
+        return program
+
+    def ranges_within(self, matrix: Matrix, sides: Array) -> Array:
+        """Return ranges for the points that also meet ``matrix @ x <= sides``."""
+        rows = Inequalities(*entries(matrix), sides)
+        ranges = propagate(rows, *self.ranges)
+        if np.isfinite(ranges).all():
+            return ranges
+        return propagate(self.inequalities.followed_by(rows), *ranges)
 
     def cut(self, matrix: Matrix, sides: Array, cones: Cones | None = None) -> Program:
         """Add the inequalities ``matrix @ x <= sides``.
@@ -104,13 +141,13 @@ class Program:
         cones, linear = cones or self.cones, self.n_linear
         count = len(sides) - (cones.size - self.cones.size)
         rows = [self.matrix[:linear], matrix[:count], self.matrix[linear:], matrix[count:]]
-        ends = [self.sides[:linear], sides[:count], self.sides[linear:], sides[count:]]
-        joined = {"matrix": stack_rows(rows), "sides": np.concatenate(ends)}
+        pieces = [self.sides[:linear], sides[:count], self.sides[linear:], sides[count:]]
+        joined = {"matrix": stack_rows(rows), "sides": np.concatenate(pieces)}
         return replace(self, **joined, cones=cones, name_row=None)
 
     def widened(self, lower: Array, upper: Array) -> Program:
         """Add variables with these bounds, which are in no row yet."""
-        count, named, ends = len(self.lower), self.name_column, np.array([lower, upper])
+        count, named, bounds = len(self.lower), self.name_column, np.array([lower, upper])
         return replace(
             self,
             matrix=padded(self.matrix, 0, len(lower)),
@@ -118,8 +155,19 @@ class Program:
             upper=np.append(self.upper, upper),
             integer=None if self.integer is None else np.pad(self.integer, (0, len(lower))),
             name_column=lambda j: named(j) if j < count else "an auxiliary variable",
-            known=np.hstack([self.ranges, ends]),
+            known=np.hstack([self.ranges, bounds]),
         )
+
+    def below_each(self, matrix: Matrix, offset: Array, lower: float, upper: float) -> Program:
+        """Add a last variable with these bounds, which is at most each ``matrix @ x + offset``."""
+        (row, column, values), (count, size) = entries(matrix), matrix.shape
+        rows = from_entries(
+            np.append(row, np.arange(count)),
+            np.append(column, np.full(count, size)),
+            np.append(-values, np.ones(count)),
+            (count, size + 1),
+        )
+        return self.widened(np.full(1, lower), np.full(1, upper)).cut(rows, offset)
 
     def beside(self, other: Program) -> Program:
         """Return the product with another program, whose variables come last."""
@@ -189,31 +237,6 @@ class Program:
         rounding = EPSILON * float(np.abs(y) @ slacks[1])
         return Gap(float(y @ slacks[0] + charges.sum()), rounding, charges)
 
-    def restrained(self, costs: Array, y: Array, ranges: Array | None = None) -> Array:
-        """Shrink multipliers until no reduced cost points to an end that is not proven.
-
-        The variable that stands for a convex function has no upper end. The multipliers of the
-        function's cone push it that way, and may do so only as hard as others push back.
-        """
-        low, high = np.isinf(self.ranges if ranges is None else ranges)
-        owner = np.append(np.arange(self.n_linear), self.n_linear + self.cones.firsts)
-        row, column, values = self.entries
-        pairs, pair = np.unique(owner[row] * len(costs) + column, return_inverse=True)
-        group, column = np.divmod(pairs, len(costs))
-        for _ in range(MAX_NESTING):
-            pushes = np.bincount(pair, -y[row] * values, len(pairs))
-            reduced = costs + np.bincount(column, pushes, len(costs))
-            noise = self.rounding / 4 * np.bincount(column, np.abs(pushes), len(costs))
-            astray = (reduced > noise) & high | (reduced < -noise) & low
-            along = astray[column] & (pushes * reduced[column] > 0)
-            if not along.any():
-                break
-            total = np.bincount(column[along], pushes[along], len(costs))
-            factors = np.ones(len(y))
-            np.minimum.at(factors, group[along], 1 - reduced[column[along]] / total[column[along]])
-            y = y * np.where(factors > MAX_ROUNDING, factors, 0.0)[owner]
-        return y
-
     def describe_row(self, row: int) -> str:
         """Name a row for a message: by its own name, or by the variables of its extreme entries."""
         if self.name_row is not None:
@@ -221,6 +244,16 @@ class Program:
         count = 1 if row < self.n_linear else 3  # a cone's first rows may be constant
         entries = dense(self.magnitudes[row : row + count]).max(axis=0)
         used = np.flatnonzero(entries)
-        ends = used[[entries[used].argmax(), entries[used].argmin()]] if used.size else used
-        names = dict.fromkeys(map(self.name_column, ends.tolist()))
+        extremes = used[[entries[used].argmax(), entries[used].argmin()]] if used.size else used
+        names = dict.fromkeys(map(self.name_column, extremes.tolist()))
         return f"a constraint on {' and '.join(names) or 'constants'}"
+
+
+def from_entries(row: Indices, column: Indices, values: Array, shape: tuple[int, int]) -> Matrix:
+    """Return a matrix that is dense if it is small. Entries in the same place are added."""
+    if (size := math.prod(shape)) <= SMALL_MATRIX:
+        flat = np.bincount(row * shape[1] + column, values, size)
+        return flat.astype(np.float64, copy=False).reshape(shape)
+    from scipy import sparse
+
+    return sparse.csr_array((values, (row, column)), shape=shape)

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, Mask
 from fracopt.core.errors import Unsupported
-from fracopt.solvers.conic.attainment import check_pole
 from fracopt.solvers.conic.homogeneous import is_unbounded
 from fracopt.solvers.conic.problem import Outer, RatioProgram
 from fracopt.solvers.conic.terms import RatioTerms
+from fracopt.solvers.conic.unbounded import check_pole
 
 
 def needed(terms: RatioTerms, directions: Array) -> Mask:
@@ -31,22 +32,43 @@ def assemble(terms: RatioTerms, directions: Array, outer: Callable[[bool], Outer
         Returns the function of the ratios that count, each times its direction. Its argument says
         whether it must have a hypograph.
     """
-    used, count = np.flatnonzero(directions), terms.count
-    signs = np.ones(2 * count)
+    used = np.flatnonzero(directions)
+    signs = np.ones(2 * terms.count)
     signs[used] = directions[used]
     terms.flip(signs)
     for index in used.tolist():
+        clock.check_limits()
         _check_curvature(terms, index, maximized=directions[index] > 0)
+    problem = _problem(terms, directions, outer(False))
+    if terms.integer is not None:
+        vanishes = (needed(terms, directions) & (terms.bounds[0, terms.count :] == 0)).any()
+        # Dinkelbach's steps are integer linear programs, and need a bounded set without poles.
+        linear = not (problem.program.cones.size or vanishes or is_unbounded(problem))
+        return problem if linear else replace(problem, outer=outer(True))
+
+    def with_floors() -> RatioProgram:
+        changed = terms.find_postponed_floor()
+        floored = _problem(terms, directions, problem.outer) if changed else problem
+        for number, index in enumerate((terms.count + used).tolist()):
+            if index in terms.zeros:
+                check_pole(floored, floored.stated(terms.zeros[index]), number)
+        return floored
+
+    return replace(problem, with_floors=with_floors) if problem.is_single else with_floors()
+
+
+def _problem(terms: RatioTerms, directions: Array, outer: Outer) -> RatioProgram:
+    used, count = np.flatnonzero(directions), terms.count
     vanishing = np.flatnonzero(needed(terms, directions) & (terms.bounds[0, count:] == 0))
     both, below = np.array([used, count + used]), count + vanishing
 
     def true_terms(x: Array) -> Array:
         every = terms(x)  # where a constraint's ratio is undefined, so are the objective's
-        return np.asarray(every[both] * (every[below] > 0).all())
+        return np.asarray(every[both]) if (every[below] > 0).all() else np.zeros(both.shape)
 
     # An epigraph variable can be positive where its denominator is not. A numerator then shows it.
     watched = vanishing[(terms.sides[below] <= 0) | np.isin(vanishing, used)]
-    problem = RatioProgram(
+    return RatioProgram(
         engine=terms.engine,
         x=terms.x,
         s=terms.maps[both[0]],
@@ -55,20 +77,14 @@ def assemble(terms: RatioTerms, directions: Array, outer: Callable[[bool], Outer
         bounds=terms.bounds[:, both],
         true_terms=true_terms,
         signs=directions[used],
-        outer=outer(False),
+        outer=outer,
         name=lambda index: terms.name(used[index]),
         vanishing=terms.maps[watched + count * (terms.sides[count + watched] <= 0)],
         vanishing_name=lambda index: f"the denominator of {terms.name(watched[index])}",
+        has_curved_terms=bool(terms.sides.any()),
         condition=terms.condition,
         integer=terms.integer,
     )
-    if terms.integer is None:
-        for index, zero in terms.zeros.items():
-            if index - count in used:
-                check_pole(problem, problem.stated(zero), f"the denominator of {terms.name(index)}")
-    elif problem.program.cones.size or len(vanishing) or is_unbounded(problem):
-        return replace(problem, outer=outer(True))  # an integer solver could not take its levels
-    return problem
 
 
 def _check_curvature(terms: RatioTerms, index: int, *, maximized: bool) -> None:
@@ -76,8 +92,7 @@ def _check_curvature(terms: RatioTerms, index: int, *, maximized: bool) -> None:
     below = terms.count + index
     aim = "maximized" if maximized else "minimized"
     good, bad = ("concave", "convex") if maximized else ("convex", "concave")
-    constant = not terms.sides[below] and not terms.maps[below].magnitudes().any()
-    if constant and terms.sides[index] > 0:
+    if terms.sides[index] > 0 and not (terms.sides[below] or terms.maps[below].magnitudes().any()):
         raise Unsupported(f"{terms.name(index)} is {bad}, but a term that is {aim} must be {good}.")
     low, high = terms.bounds[:, index]
     if terms.sides[below] < 0 and high > 0 and terms.sides[index] <= 0:

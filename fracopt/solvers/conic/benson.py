@@ -1,7 +1,7 @@
 """A sum of curved ratios, by Benson's alternation with exact convex steps.
 
 Any ratio above a shift L is ``L + max over u of 2 u sqrt(s - L t) - u^2 t``. For a fixed u this is
-concave, and it touches the ratio where u is search. Engineers know it as the quadratic transform.
+concave, and it touches the ratio where u is best. Engineers know it as the quadratic transform.
 """
 
 import math
@@ -12,38 +12,42 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.core.errors import LimitReached, UnboundedSetError
+from fracopt.core.errors import LimitReached
 from fracopt.core.ratios import ratio_ends
 from fracopt.core.result import Status
 from fracopt.sets.clarabel import Model
-from fracopt.sets.conic import ConicEngine
-from fracopt.solvers.conic.attainment import check_runaway, without_limit
-from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W, interleaved
+from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W
 from fracopt.solvers.conic.problem import Point, RatioProgram
 from fracopt.solvers.conic.search import ConicSearch
+from fracopt.solvers.conic.unbounded import check_nearest_pole, follow_rays, has_run_away
 from fracopt.solvers.multistart import multistart
 from fracopt.solvers.stops import OUT_OF_ITERATIONS, StopReason
 
 #: A ratio is shifted to at least this share of its usual size. At zero, its u would be 0 for ever.
-LIFT = 0.1
+LEAST_HEIGHT = 0.1
 #: A start is given up if this many times its last gain would not reach the best point.
 PATIENCE = 10.0
 #: The best point is final once a step gains less than this share of the tolerance.
 FINAL = 0.01
 #: Each step that gains makes the next one look this much further along its direction.
 MOMENTUM, MAX_MOMENTUM = 2.0, 8.0
-#: The most by which looking ahead may multiply a part.
+#: The most by which looking ahead may multiply a numerator or a denominator.
 MAX_FACTOR = 10.0
 #: A ratio that a start does not favour keeps this weight, or nothing would hold its variable.
 NEGLECTED = 1e-6
 #: Clarabel is asked for this share of the last step's relative gain, within these limits.
 SHARE, LOOSEST, TIGHTEST = 1e-3, 1e-6, 1e-10
-#: A start whose parts are within this share of the best point's is on its way to the same peak.
+#: A start whose terms are within this share of the best point's is on its way to the same peak.
 SAME_PEAK = 0.02
+#: An ascent is given up once its point is this many times its usual size.
+DIVERGED = 1e30
 
 STATIONARY = StopReason(
     Status.STATIONARY,
     "No convex step improves the point. It may not be the global optimum; certify=True finds that.",
+)
+RAN_AWAY = StopReason(
+    Status.STALLED, "An ascent ran off toward infinity. The objective may be unbounded."
 )
 
 
@@ -72,11 +76,11 @@ class Benson:
                 emphasis = np.eye(1, len(problem), singles.pop())[0]
             emphasis = np.maximum(emphasis / emphasis.max(), NEGLECTED)
             sizes = np.where(joint.logs, 1.0, problem.usual_ratios)
-            costs = (emphasis / sizes) @ joint.maps[R, :, :-1]
+            costs = joint.r_costs(emphasis / sizes)
             yield self.step(problem.centre, problem.centre.n, problem.centre.d, costs, LOOSEST)
 
     def ascend(self, point: Point | None, start: int = 0) -> StopReason:
-        """Alternate from one point, for as long as it can hope to become the search."""
+        """Alternate from one point, for as long as it can hope to become the best."""
         search, momentum, previous, tolerance = self.search, 0.0, point, LOOSEST
         if point is None or previous is None:
             return STATIONARY
@@ -87,8 +91,12 @@ class Benson:
             if new is not None and gain > 0:
                 previous, point = point, new
                 self.search.offer_point(point)
-                if point is self.search.point:
-                    check_runaway(self.search)
+                if point.value >= search.value:
+                    check_nearest_pole(search)
+                    if has_run_away(search, point.x):
+                        follow_rays(search, only_ahead=True)
+                if has_run_away(search, point.x, DIVERGED):
+                    return RAN_AWAY
             if self._record:
                 search.record(point.x, point.value, start=start)
             clock.check_limits()
@@ -105,11 +113,14 @@ class Benson:
         return OUT_OF_ITERATIONS
 
     def step(self, near: Point, n: Array, d: Array, costs: Array, tolerance: float) -> Point | None:
-        """Step I, the best u for these parts, and Step II, the best point for that u."""
+        """Step I, the best u for these n and d, and Step II, the best point for that u."""
         problem, joint, logs = self.problem, self.joint, self.joint.logs
         d = np.where(d > 0, d, 1.0)
-        ratios = np.nan_to_num(n / d)
-        height = np.maximum(np.abs(ratios), LIFT * problem.usual_ratios)
+        with np.errstate(all="ignore"):
+            ratios = np.nan_to_num(n / d)
+        if not max(np.abs(ratios).max(), d.max(), 1 / d.min()) < DIVERGED**2:
+            return None
+        height = np.maximum(np.abs(ratios), LEAST_HEIGHT * problem.usual_ratios)
         shift, u = ratios - height, np.sqrt(height / d)
         # A loose epigraph variable would raise a negative ratio, so its denominator is held still.
         held = problem.constant_denominator | (~logs & (problem.t_side * ratios < 0))
@@ -119,8 +130,8 @@ class Benson:
             joint.rows(held, (S, 1 / d), (R, -1.0)),
             joint.rows(logs, (W, 1.0), (T, -1 / d), (ONE, 1 - np.log(d)), (R, -1.0)),
         ]
-        roots = [((S, 1.0), (T, -shift)), ((ONE, 1.0),), ((W, 1.0),)]
-        program = joint.tied(rows, interleaved(*(joint.rows(free, *terms) for terms in roots)))
+        roots = joint.cone_rows(free, [(S, 1.0), (T, -shift)], [(ONE, 1.0)], [(W, 1.0)])
+        program = joint.tied(rows, roots)
         scaling = joint.scaling(height, d, u * d, near.z)
         attempt = Model(program, scaling).solve(
             costs, problem.engine.seconds_left(), tolerance, tolerance > TIGHTEST
@@ -128,23 +139,14 @@ class Benson:
         self.search.count_calls()
         if attempt.status == "out of time":
             raise LimitReached
-        if (
-            attempt.status == "unbounded"
-            and costs is joint.costs
-            and not (held & ~problem.constant_denominator).any()
-        ):
-            ray = ConicEngine(program, scaling).ray(costs)
-            if ray is not None:
-                raise without_limit(problem, UnboundedSetError("", ray[: joint.own]))
         return None if attempt.x is None else problem.point(attempt.x[: joint.own])
 
     def _promise(self) -> Array:
-        """Return the objective at the centre, with each ratio in turn at its upper end."""
+        """Return the objective's gain at the centre, with each ratio in turn at its upper bound."""
         problem = self.problem
         highest = ratio_ends(problem.bounds[:, 0], problem.bounds[:, 1])[1]
         with np.errstate(all="ignore"):
-            each = np.where(np.eye(len(problem)), highest, problem.centre.n / problem.centre.d)
-            return np.array([problem.outer.at(ratios) for ratios in each])
+            return problem.outer.changes(problem.centre.n / problem.centre.d, highest)
 
     def _verdict(self, point: Point, last: Point | None) -> StopReason:
         if (wrong := wrong_sign(self.problem, point.n)) is not None:
@@ -173,8 +175,8 @@ def _are_alike(point: Point, other: Point, problem: RatioProgram) -> bool:
 
 
 def _ahead(previous: Point, point: Point, momentum: float) -> tuple[Array, Array]:
-    """Extrapolate the parts. Any u gives a minorant, so a poor guess only wastes a step."""
+    """Extrapolate n and d. Any u gives a minorant, so a poor guess only wastes a step."""
     before, now = np.array([previous.n, previous.d]), np.array([point.n, point.d])
-    factors = np.divide(now, before, out=np.ones_like(now), where=before * now > 0)
+    factors = np.divide(now, before, out=np.ones_like(now), where=np.sign(before) * now > 0)
     n, d = now * (factors.clip(1e-9, 1e9) ** momentum).clip(1 / MAX_FACTOR, MAX_FACTOR)
     return n, d

@@ -5,21 +5,44 @@ from collections.abc import Callable
 from fracopt.solvers.conic.attainment import check_attained
 from fracopt.solvers.conic.problem import RatioProgram
 from fracopt.solvers.conic.search import ConicSearch
+from fracopt.solvers.conic.unbounded import follow_rays
 from fracopt.solvers.search import Candidate, Search
 from fracopt.solvers.stops import StopReason
+
+#: The share of the target gap that may be given up for a point with exact zeros.
+DUST_LOSS = 0.05
 
 
 def run_on_program(
     method: Callable[[ConicSearch], StopReason], parent: Search, problem: RatioProgram
 ) -> StopReason:
-    """Run a method, and tell whether the value that it found is attained."""
+    """Run a method, tell whether the value that it found is attained, and clean its point."""
     search = ConicSearch(parent, problem)
     search.assume(problem.condition)
     try:
+        if not problem.is_single:  # which may be solved without any preparation
+            search.prepare()
+        if problem.outer.levels is None:
+            follow_rays(search)
         reason = method(search)
-        check_attained(search)
+        if search.prepared and search.best is not None:
+            check_attained(search)
+            _remove_dust(search)
         return reason
     finally:
-        search.allow_for_rounding(problem.noise(search.point))
-        if search.best is None:
-            search.offer_infeasible(Candidate(problem.centre.x, problem.centre.value))
+        if search.best is not None:
+            search.allow_for_rounding(search.problem.noise(search.point))
+        elif search.prepared:
+            centre = search.problem.centre
+            search.offer_infeasible(Candidate(centre.x, centre.value))
+
+
+def _remove_dust(search: ConicSearch) -> None:
+    """Put the entries that an interior-point solver leaves next to their bounds exactly there."""
+    problem, z = search.problem, search.point.z
+    if z is None or problem.integer is not None or not (search.best and search.best.attained):
+        return
+    for point in problem.unscaled.without_dust(problem.unscaled_point(z)):
+        if search.can_afford(point, DUST_LOSS):
+            search.offer_point(point._replace(y=search.point.y), insist=True)
+            return

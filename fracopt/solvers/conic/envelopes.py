@@ -9,16 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.core.errors import EmptySetError
+from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.ratios import ratio_ends
 from fracopt.sets.conic import ConicEngine
 from fracopt.solvers.conic.homogeneous import highest_ratio
-from fracopt.solvers.conic.joint import ONE, Joint, R, S, T, W
-from fracopt.solvers.conic.search import ConicSearch
-
-#: An end is moved outward by this share of itself, for the rounding in deriving it.
-OUTWARD = 1e-14
+from fracopt.solvers.conic.joint import ONE, Joint, R, Rows, S, T, W
+from fracopt.solvers.conic.search import OUTWARD, ConicSearch
 
 
 class Envelopes:
@@ -28,10 +26,11 @@ class Envelopes:
         self.search, self.problem = search, search.problem
         self.joint = joint = Joint(search.problem)
         n, d = self.problem.bounds.swapaxes(0, 1)
-        self.ratios = ratio_ends(n, d)  # lower and upper ends, on the whole set
-        for index in np.flatnonzero(
-            (self.ratios[1] == np.inf) & ~self.problem.constant_denominator
-        ).tolist():
+        self.ratios = ratio_ends(n, d)  # lower and upper bounds, on the whole set
+        unbounded = (self.ratios[1] == np.inf) & ~self.problem.constant_denominator
+        for index in np.flatnonzero(unbounded).tolist():
+            with clock.grace():
+                clock.check_limits()
             self.ratios[1, index] = highest_ratio(self.problem, index)
         self.root = np.hstack([self._as_r(self.ratios + joint.offsets), d])
         self.bounds = np.array([joint.base.lower, joint.base.upper])  # a tree may narrow these
@@ -43,7 +42,7 @@ class Envelopes:
         return np.exp(r, where=self.joint.logs, out=r.copy())
 
     def engine(self, box: Array, least: float | None = None) -> ConicEngine | None:
-        """Return the program of a box's points that reach `least`, or None if plainly none does."""
+        """Return the program of a box's points that reach `least`, or None if clearly none does."""
         joint, (r, t) = self.joint, np.hsplit(box, 2)
         with np.errstate(all="ignore"):
             self._propagate(r, t)
@@ -51,11 +50,11 @@ class Envelopes:
                 return None
             rows, products = self._ties(r, t), self.quotients(r) * t
         if least is not None:
-            rows.append(np.append(joint.costs, joint.offset - least)[None])
+            rows.append(Rows(joint.costs[None], np.array([joint.offset - least])))
         (lower, upper), known = self.bounds.copy(), self._known.copy()
-        ends = np.sort(r * joint.r_signs, axis=0)
-        np.maximum.at(lower, joint.r_columns, ends[0])
-        np.minimum.at(upper, joint.r_columns, ends[1])
+        low, high = np.sort(r * joint.r_signs, axis=0)
+        np.maximum.at(lower, joint.r_columns, low)
+        np.minimum.at(upper, joint.r_columns, high)
         s = np.array([np.fmax(self._s[0], products[0]), np.fmin(self._s[1], products[1])])
         known[:, joint.w_columns] = self._as_r(s)[:, joint.logs] + [[-1.0], [1.0]]
         program = replace(joint.tied(rows), lower=lower, upper=upper, known=known)
@@ -72,7 +71,8 @@ class Envelopes:
         self.bounds = np.array([base.lower, base.upper])
         engine, self.bounds = self.engine(self.root.copy(), least), narrowed
         if engine is not None:
-            with contextlib.suppress(ValueError):  # Clarabel fails, and the ranges stay unproven
+            # If Clarabel fails, the ranges stay unproven.
+            with contextlib.suppress(Unsupported, EmptySetError, UnboundedSetError):
                 engine.explore()
                 self._known = engine.program.ranges
 
@@ -82,23 +82,23 @@ class Envelopes:
 
     def _propagate(self, r: Array, t: Array) -> None:
         """Shrink each r and t, in place, to what the other and the numerator's range allow."""
-        low, high = ends = self._as_r(ratio_ends(self._s, t))
-        blur = OUTWARD * np.nan_to_num(abs(ends) + self.joint.logs, posinf=0)
-        r[:] = np.fmax(r[0], low - blur[0]), np.fmin(r[1], high + blur[1])
+        low, high = bounds = self._as_r(ratio_ends(self._s, t))
+        error = OUTWARD * np.nan_to_num(abs(bounds) + self.joint.logs, posinf=0)
+        r[:] = np.fmax(r[0], low - error[0]), np.fmin(r[1], high + error[1])
         least = self.quotients(r)[0]
         t[1] = np.fmin(t[1], np.where(least > 0, self._s[1] / least * (1 + OUTWARD), np.inf))
         t[0] = np.fmax(t[0], np.where(least < 0, self._s[1] / least * (1 - OUTWARD), 0.0))
 
-    def _ties(self, r: Array, t: Array) -> list[Array]:
+    def _ties(self, r: Array, t: Array) -> list[Rows]:
         """Return the rows that keep each r near s / t, and each t in its range."""
-        rows, plain, logs = self.joint.rows, self.problem.constant_denominator, self.joint.logs
+        rows, constant, logs = self.joint.rows, self.problem.constant_denominator, self.joint.logs
         ties = [
-            rows(~plain & ~logs & np.isfinite(a * b), (S, 1.0), (T, -a), (R, -b), (ONE, a * b))
+            rows(~constant & ~logs & np.isfinite(a * b), (S, 1.0), (T, -a), (R, -b), (ONE, a * b))
             for a, b in zip(r, t, strict=True)
         ]
-        ties.append(rows(plain, (S, 1 / t[0]), (R, -1.0)))
-        ties.append(rows(~plain & (t[0] > 0), (T, 1.0), (ONE, -t[0])))
-        ties.append(rows(~plain & (t[1] < np.inf), (T, -1.0), (ONE, t[1])))
+        ties.append(rows(constant, (S, 1 / t[0]), (R, -1.0)))
+        ties.append(rows(~constant & (t[0] > 0), (T, 1.0), (ONE, -t[0])))
+        ties.append(rows(~constant & (t[1] < np.inf), (T, -1.0), (ONE, t[1])))
         if logs.any():
             width = t[1] - t[0]
             slope = np.nan_to_num(np.where(width > 0, np.log1p(width / t[0]) / width, 1 / t[0]))

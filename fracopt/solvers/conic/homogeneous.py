@@ -9,20 +9,23 @@ from dataclasses import replace
 import numpy as np
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, dense, stack_rows
-from fracopt.core.errors import UnboundedSetError
+from fracopt.core.arrays import Array, stack_rows
+from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.sets.conic import ConicEngine
-from fracopt.sets.program import Program
+from fracopt.sets.program import Program, from_entries
 from fracopt.solvers.conic.problem import VANISHING, RatioProgram
 
 
 def compact(problem: RatioProgram) -> RatioProgram:
+    return problem
+
+
+def compact_form(problem: RatioProgram) -> RatioProgram:
     """Return the homogeneous form where the set is unbounded, or all denominators can vanish."""
-    if problem.integer is not None:
+    constant = problem.constant_denominator
+    if problem.integer is not None or problem.original is not None:
         return problem
-    if problem.constant_denominator.all() or (
-        problem.constant_denominator.any() and problem.outer.levels is None
-    ):
+    if constant.all() or (constant.any() and problem.outer.levels is None):
         return problem  # a term that is no ratio would become one
     if not _has_apex(problem) and not is_unbounded(problem):
         return problem
@@ -32,8 +35,15 @@ def compact(problem: RatioProgram) -> RatioProgram:
         len(problem) > 1 and (problem.t_side > 0).any() and (problem.bounds[0, 0] >= 0).all()
     )
     sizes = centre.n if by_numerators and (centre.n > 0).all() else centre.d
+    if not ((sizes > 0) & (sizes < np.inf)).all():
+        raise Unsupported("No point was found at which all denominators are positive.")
     norm[int(sizes is centre.d)] = 1 / sizes / len(problem)
-    return homogeneous(problem, norm.ravel())
+    try:
+        form = homogeneous(problem, norm.ravel())
+        form.engine.centre()
+    except (EmptySetError, Unsupported):  # the solver has failed, since the set has a centre
+        return problem
+    return form
 
 
 def _has_apex(problem: RatioProgram) -> bool:
@@ -57,7 +67,7 @@ def homogeneous(problem: RatioProgram, norm: Array) -> RatioProgram:
     x, s, t, vanishing = map(
         _homogeneous_maps, (problem.x, problem.s, problem.t, problem.vanishing)
     )
-    program = _homogeneous_program(problem.program, Affine.stack([s, t]).direction(norm))
+    program = homogeneous_program(problem.program, Affine.stack([s, t]).direction(norm))
     bounds = np.stack([s.enclose(program.ranges), t.enclose(program.ranges)], axis=1)
     bounds[0] = np.where(problem.bounds[0] >= 0, np.maximum(bounds[0], 0.0), bounds[0])
     bounds[1] = np.where(problem.bounds[1] <= 0, np.minimum(bounds[1], 0.0), bounds[1])
@@ -78,17 +88,17 @@ def homogeneous(problem: RatioProgram, norm: Array) -> RatioProgram:
 
 
 def highest_ratio(problem: RatioProgram, index: int) -> float:
-    """Bound one ratio from above, even if its denominator can vanish."""
-    norm = (
-        np.eye(1, 2 * len(problem), len(problem) + index)[0]
-        / (problem.original or problem).centre.d[index]
-    )
-    alone = homogeneous(problem.original or problem, norm)
-    try:
-        answer = alone.engine.maximize(alone.s[index].direction(np.ones(1)))
-    except UnboundedSetError:
+    """Bound one ratio from above, even if its denominator can vanish. Infinity if that fails."""
+    problem = problem.unscaled
+    if not 0 < (usual := problem.centre.d[index]) < np.inf:
         return np.inf
-    return float(answer.bound * norm.max())
+    norm = np.eye(1, 2 * len(problem), len(problem) + index)[0] / usual
+    try:
+        alone = homogeneous(problem, norm)
+        answer = alone.engine.maximize(alone.s[index].direction(np.ones(1)))
+    except (UnboundedSetError, EmptySetError, Unsupported):
+        return np.inf
+    return np.inf if answer.condition else float(answer.bound / usual)
 
 
 def _homogeneous_maps(maps: Affine) -> Affine:
@@ -96,18 +106,29 @@ def _homogeneous_maps(maps: Affine) -> Affine:
     return Affine(matrix, 0 * maps.offset, matrix.shape[1:])
 
 
-def _homogeneous_program(program: Program, total: Array) -> Program:
-    from scipy import sparse
+def homogeneous_program(program: Program, total: Array) -> Program:
+    """Return the program in (y, tau) with ``total @ (y, tau) == 1``.
 
-    count, each = len(program.lower), sparse.eye_array(len(program.lower), format="csr")
+    That row comes first. The linear rows follow, then the bounds other than 0, and then the cones.
+    """
+    count, linear, height = len(program.lower), program.n_linear, len(program.sides)
     bounds = np.append(program.upper, -program.lower)
-    scaled = np.isfinite(bounds) & (bounds != 0)  # a bound of 0 stays a bound
-    rows = sparse.vstack([each, -each], format="csr")[scaled]
-    as_rows = program.cut(rows if scaled.any() else dense(rows), bounds[scaled])
-    matrix = stack_rows([as_rows.matrix.T, -as_rows.sides[None]]).T
+    given = np.flatnonzero(np.isfinite(bounds) & (bounds != 0))
+    places = 1 + np.arange(height) + len(given) * (np.arange(height) >= linear)
+    bound_rows, (row, column, values) = 1 + linear + np.arange(len(given)), program.entries
+    in_total, in_sides = np.flatnonzero(total), np.flatnonzero(program.sides)
+    blocks = [
+        (np.zeros_like(in_total), in_total, total[in_total]),
+        (places[row], column, values),
+        (places[in_sides], np.full(len(in_sides), count), -program.sides[in_sides]),
+        (bound_rows, given % count, np.where(given < count, 1.0, -1.0)),
+        (bound_rows, np.full(len(given), count), -bounds[given]),
+    ]
+    row, column, values = map(np.concatenate, zip(*blocks, strict=True))
+    shape = 1 + height + len(given), count + 1
     return Program(
-        stack_rows([total[None], matrix]),
-        np.eye(1, 1 + matrix.shape[0])[0],
+        from_entries(row, column, values, shape),
+        np.eye(1, shape[0])[0],
         1 + program.n_equal,
         np.append(np.where(program.lower >= 0, 0.0, -np.inf), 0.0),
         np.append(np.where(program.upper <= 0, 0.0, np.inf), np.inf),

@@ -8,7 +8,7 @@ import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Shape, entries
-from fracopt.core.problem import Sense, kind_of
+from fracopt.core.problem import Sense, identity, kind_of
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios, linear, sum_of_ratios
 from fracopt.sets.polyhedron import Polyhedron
 from fracopt.sets.program import Program
@@ -56,6 +56,8 @@ def oracle_problem(problem: RatioProgram, shape: Shape, sense: Sense) -> OracleP
         return None
     if problem.outer.affine is None or program.cones.size or len(problem.vanishing):
         return None
+    if problem.is_single and np.isinf(program.ranges).any():
+        return None  # one solve settles it, whether the set is bounded or not
     bounds = program.lower[column], program.upper[column]
     in_order = Program(program.matrix[:, column], program.sides, program.n_equal, *bounds)
     polytope = Polyhedron(replace(in_order, name_column=lambda j: program.name_column(column[j])))
@@ -103,10 +105,7 @@ def _least(count: int, hypograph: bool) -> Outer:
 
     if not hypograph:
         return Outer(at, partial(np.full, count), None, None)
-    free, each = (
-        np.full(count + 1, np.inf),
-        Affine(np.eye(count + 1), np.zeros(count + 1), (count + 1,)),
-    )
-    below_each = np.column_stack([-np.eye(count), np.ones(count)])
-    program = Program(below_each, np.zeros(count), 0, -free, free)
+    each, free = identity((count + 1,)), np.full(count, np.inf)
+    program = Program(np.zeros((0, count)), np.zeros(0), 0, -free, free)
+    program = program.below_each(identity((count,)).matrix, np.zeros(count), -np.inf, np.inf)
     return Outer(at, None, Hypograph(program, each[:-1], each[-1]), None)

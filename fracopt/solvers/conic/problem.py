@@ -7,7 +7,7 @@ lower, and t may lie on one side of d(x). So bounds come from the program, and v
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
@@ -26,8 +26,12 @@ from fracopt.solvers.oracle.problem import ROOT_PROGRAMS
 NUDGES = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 #: A denominator below this share of its t at the centre is no guide to its usual size.
 VANISHING = 1e-6
+#: An entry within these shares of its unit of a bound is taken to be at it; the first is tried first.
+DUST = (1e-6, 1e-8)
 #: The share of its summands that rounding leaves in a term, from compiling it to solving for it.
 TERM_ROUNDING = 16 * EPSILON
+#: The most evaluations of the outer function in one call of `Outer.changes`.
+MAX_CHANGES = 64
 
 
 class Hypograph(NamedTuple):
@@ -56,6 +60,23 @@ class Outer(NamedTuple):
     hypograph: Hypograph | None
     affine: tuple[Array, float] | None  # its weights and its constant, if it is affine
 
+    def changes(self, ratios: Array, others: Array) -> Array:
+        """Return the change in the function if each ratio in turn takes its other value.
+
+        Unless it is affine, only the largest moves are evaluated, and the rest count as 0.
+        """
+        with np.errstate(all="ignore"):
+            if self.affine is not None:
+                return np.asarray(self.affine[0] * (others - ratios))
+            moves = np.nan_to_num(abs(others - ratios) / (abs(others) + abs(ratios)), nan=1.0)
+            moves[others == ratios] = 0.0
+            changes, here = np.zeros(len(ratios)), self.at(ratios)
+            for index in np.argsort(-moves)[: min(np.count_nonzero(moves), MAX_CHANGES)]:
+                moved = ratios.copy()
+                moved[index] = others[index]
+                changes[index] = self.at(moved) - here
+        return changes
+
 
 class Point(NamedTuple):
     """A point x of the set, with its true value, and its true terms on the scale of s and t."""
@@ -65,7 +86,7 @@ class Point(NamedTuple):
     n: Array
     d: Array
     z: Array | None  # where in the program it was found
-    y: Array | None = None  # for one ratio r: the original rows' multipliers for ``s - r t``
+    y: Array | None = None  # for one ratio r: the unscaled program's multipliers for s - r t
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +104,17 @@ class RatioProgram:
     signs: Array  # -1 where a ratio is the negative of the stated one
     outer: Outer
     name: Callable[[int], str]  # of a ratio
-    vanishing: (
-        Affine  # denominators, of constraints too, that may vanish: x must keep them positive
-    )
+    vanishing: Affine  # denominators, of constraints too, that may be 0 though x must avoid that
     vanishing_name: Callable[[int], str]
+    has_curved_terms: bool  # whether some numerator or denominator is not affine
     condition: str = ""
     integer: Mask | None = None  # the program's variables that must be integer, if there are any
-    original: RatioProgram | None = (
-        None  # if this is its homogeneous form, whose last variable divides
-    )
-    norm: Array | None = None  # that form's weights on s and t, under which they sum to 1
+    # Returns the problem with the least value of its denominator found, if that was put off.
+    with_floors: Callable[[], RatioProgram] | None = None
+    # For a homogeneous form, whose last variable is tau: the problem that it was made from, and the
+    # weights on s and t under which they sum to 1.
+    original: RatioProgram | None = None
+    norm: Array | None = None
 
     def __len__(self) -> int:
         return len(self.s)
@@ -112,6 +134,20 @@ class RatioProgram:
             return "minimum of ratios"
         return "convex" if self.constant_denominator.all() else "one ratio"
 
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one ratio, or a convex program, in continuous variables."""
+        return len(self) == 1 and self.integer is None and self.outer.levels is not None
+
+    @property
+    def unscaled(self) -> RatioProgram:
+        """The problem itself, or the one of which it is the homogeneous form."""
+        return self.original or self
+
+    def unscaled_point(self, z: Array) -> Array:
+        """Return the point of the `unscaled` program for which z stands."""
+        return z if self.original is None else np.asarray(z[:-1] / z[-1])
+
     def root_work(self) -> float:
         """Estimate the seconds that the first node of a tree takes."""
         size = len(self.program.entries[0]) + sum(
@@ -129,7 +165,7 @@ class RatioProgram:
     def centre(self) -> Point:
         """A point well inside the set, at which the objective is defined if one is near."""
         z, program = self.engine.centre(), self.program
-        point = self._lifted(z) or self.at(self.stated(z))
+        point = self._inside(z) or self.at(self.stated(z))
         if point.value > -math.inf and (point.d > VANISHING * np.abs(self.t(z))).all():
             return point
         # A symmetric set has its centre at the origin, which is 0/0. So raise the numerators.
@@ -137,7 +173,7 @@ class RatioProgram:
         near = replace(program, lower=np.maximum(program.lower, z - reach))
         near = replace(near, upper=np.minimum(program.upper, z + reach))
         high = ConicEngine(near).once(self.s.direction(np.ones(len(self))), 1e-6).x
-        return point if high is None else self._lifted((z + 3 * high) / 4) or point
+        return point if high is None else self._inside((z + 3 * high) / 4) or point
 
     @cached_property
     def usual_ratios(self) -> Array:
@@ -148,12 +184,12 @@ class RatioProgram:
 
     def stated(self, z: Array) -> Array:
         """Return the x of a point of the program."""
-        return self.x(z) + 0.0 if self.original is None else self.original.stated(z[:-1] / z[-1])
+        return self.unscaled.x(self.unscaled_point(z)) + 0.0
 
     def at(self, x: Array, z: Array | None = None) -> Point:
         """Evaluate a point of the set. Its value is -inf where the objective is undefined."""
-        terms = self.true_terms(x)
         with np.errstate(all="ignore"):
+            terms = self.true_terms(x)
             value = self.outer.at(terms[0] / terms[1]) if (terms[1] > 0).all() else math.nan
             n, d = terms if self.norm is None else terms / (self.norm @ terms.ravel())
         return Point(x, value if math.isfinite(value) else -math.inf, n, d, z)
@@ -161,10 +197,25 @@ class RatioProgram:
     def point(self, z: Array) -> Point | None:
         """Return a point of the set at, or right next to, a solver's z, if there is one."""
         for nudge in NUDGES:
-            point = self._lifted(z + nudge * (self.engine.centre() - z) if nudge else z)
+            point = self._inside(z + nudge * (self.engine.centre() - z) if nudge else z)
             if point is not None and point.value > -math.inf:
                 return point
         return None
+
+    def adopted(self, point: Point) -> Point:
+        """Return a point, which may have been found on the `unscaled` program, as one of this."""
+        if self.norm is None or point.z is None or len(point.z) == len(self.program.lower):
+            return point
+        z = np.append(point.z, 1.0)
+        z /= self.norm @ np.append(self.s(z), self.t(z))
+        return self.at(point.x, z)._replace(y=point.y)
+
+    def without_dust(self, z: Array) -> Iterator[Point]:
+        """Yield points next to z whose entries near a bound, or near zero, are exactly there."""
+        of_x = np.bincount(entries(self.x.matrix)[1], minlength=len(z)) > 0
+        for share in DUST:
+            if (clean := self.engine.without_dust(z, of_x, share)) is not None:
+                yield self.at(self.stated(clean), clean)
 
     def admits(self, point: Point) -> bool:
         """Whether a point of the relaxation is one of the problem's."""
@@ -176,16 +227,20 @@ class RatioProgram:
 
     def noise(self, point: Point) -> float:
         """Return by how much rounding in the affine maps can move the value near a point."""
-        home, z = self.original or self, point.z
-        if z is None or point.value == -math.inf:
+        if point.z is None or point.value == -math.inf:
             return 0.0
-        size, (n, d) = np.abs(z if home is self else z[:-1] / z[-1]), home.true_terms(point.x)
-        blur = TERM_ROUNDING * (home.s.absolute()(size) + abs(n / d) * home.t.absolute()(size)) / d
-        return max(self.outer.at(n / d + blur) - point.value, 0.0)
+        problem, sizes = self.unscaled, np.abs(self.unscaled_point(point.z))
+        n, d = (point.n, point.d) if self.original is None else problem.true_terms(point.x)
+        with np.errstate(all="ignore"):
+            terms = problem.s.absolute()(sizes) + abs(n / d) * problem.t.absolute()(sizes)
+            change = self.outer.at(n / d + TERM_ROUNDING * terms / d) - point.value
+        return change if change > 0 else 0.0
 
-    def _lifted(self, z: Array) -> Point | None:
-        home = self.original or self
-        if home is not self and not z[-1] > 0:
+    def _inside(self, z: Array) -> Point | None:
+        if self.original is not None and not z[-1] > np.abs(z).max() * 1e-100:
             return None
-        inside = home.engine.inside(z if home is self else z[:-1] / z[-1])
-        return None if inside is None else self.at(home.stated(inside), z)
+        problem = self.unscaled
+        inside = problem.engine.inside(self.unscaled_point(z))
+        if inside is None:
+            return None
+        return self.at(problem.stated(inside), inside if self.original is None else z)

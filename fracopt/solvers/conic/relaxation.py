@@ -9,9 +9,10 @@ from fracopt.core.arrays import Array, Indices
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import Attempt
 from fracopt.solvers.conic.benson import Benson
-from fracopt.solvers.conic.envelopes import OUTWARD, Envelopes
+from fracopt.solvers.conic.envelopes import Envelopes
 from fracopt.solvers.conic.joint import R, S, T
 from fracopt.solvers.conic.search import ConicSearch
+from fracopt.solvers.conic.unbounded import follow_rays
 from fracopt.solvers.tree.boxes import NARROWEST, RATIO_PREFERENCE
 from fracopt.solvers.tree.interface import Scale
 from fracopt.solvers.tree.stepwise import EMPTY, Enough, Relaxed, Restrictable
@@ -25,10 +26,10 @@ SLOPPY = 0.25
 NEGLIGIBLE = 0.3
 #: Ranges are proven for the points this far below the best scaled value, which have an interior.
 MARGIN = 0.1
-#: A side with no end is split at this many times its other end, or its usual size.
+#: An unbounded side is split at this many times its finite bound, or its usual size.
 OPEN_SPLIT = 4.0
 
-BY_WORD = "if Clarabel's optima are right, as the set has no proven range"
+UNPROVEN = "if Clarabel's optima are right, as the set has no proven range"
 
 
 class ConicRelaxation(Restrictable):
@@ -39,16 +40,13 @@ class ConicRelaxation(Restrictable):
         self.search, self.problem = search, search.problem
         self.envelopes, self.count = Envelopes(search), len(search.problem)
         self.joint, self.root = self.envelopes.joint, self.envelopes.root
-        with np.errstate(all="ignore"):
-            highest = self.problem.outer.at(self.envelopes.ratios[1])
-        if math.isfinite(highest):
-            self.search.update_bound(
-                highest + OUTWARD * abs(highest) + self.problem.noise(search.point)
-            )
+        search.bound_by_ratios(self.envelopes.ratios[1])
         self._benson = Benson(search)
         self._starts = self._benson.starts()
         if self.problem.integer is None and search.options.certify:  # no local method has run
             self.explore()
+        if search.options.certify:
+            follow_rays(search)
         self._polished = search.value
         sizes = [abs(v) for v in (search.value, self.problem.centre.value) if math.isfinite(v)]
         size = max(sizes, default=0.0) or 1.0
@@ -80,9 +78,9 @@ class ConicRelaxation(Restrictable):
             self._explored, least = True, scale.unscaled(self.incumbent - MARGIN)
             self.envelopes.explore(least if least > -math.inf else None)
             return self.relax(box, basis, enough)
-        if bound == math.inf and attempt.claim < math.inf:
+        if bound == math.inf and attempt.claim < math.inf and engine.is_sound(attempt):
             bound = scale.scaled(attempt.claim + joint.offset)
-            self.search.assume(BY_WORD)
+            self.search.assume(UNPROVEN)
         self._z, self._gap = attempt.x[: joint.own], abs(bound - self.incumbent)
         at = joint.quantities(attempt.x)
         errors = self._errors = self._errors_at(at) / scale.unit
@@ -110,11 +108,12 @@ class ConicRelaxation(Restrictable):
                         continue
                     if (engine := engine or self.envelopes.engine(box, least)) is None:
                         return False
-                    row = sign * joint.maps[quantity, term]
-                    attempt, bound = self._solve(engine, row[:-1], careful=False)
-                    if bound + row[-1] < sign * box[1 - end, side]:
+                    slopes, offset = joint.quantity(quantity, term)
+                    attempt, bound = self._solve(engine, sign * slopes, careful=False)
+                    bound += sign * offset
+                    if bound < sign * box[1 - end, side]:
                         return False
-                    box[end, side] = sign * min(bound + row[-1], sign * box[end, side])
+                    box[end, side] = sign * min(bound, sign * box[end, side])
                     if attempt.x is not None:
                         seen = np.vstack([seen, joint.quantities(attempt.x)[[R, T]].ravel()])
         return True
@@ -148,8 +147,8 @@ class ConicRelaxation(Restrictable):
         left[1, side] = right[0, side] = middle
         return [left, right]
 
-    def restrict(self, columns: Indices, ends: Array) -> None:
-        self.envelopes.bounds[:, columns] = ends
+    def restrict(self, columns: Indices, bounds: Array) -> None:
+        self.envelopes.bounds[:, columns] = bounds
 
     def last_point(self) -> Array:
         return self._z
@@ -160,16 +159,12 @@ class ConicRelaxation(Restrictable):
 
     def _errors_at(self, at: Array) -> Array:
         """Return what the objective loses if one r alone falls to the s / t of its point."""
-        outer = self.problem.outer.at
         with np.errstate(all="ignore"):
             both = [self.envelopes.quotients(at[R]), at[S] / np.maximum(at[T], 0)]
             claimed, real = np.maximum(both - self.joint.offsets, self.envelopes.ratios[0])
-            each = np.where(np.eye(self.count), np.minimum(claimed, real), claimed)
-            losses = outer(claimed) - np.array([outer(ratios) for ratios in each])
-        return (
-            np.where(np.isfinite(losses), losses, self.scale.unit)
-            * ~self.problem.constant_denominator
-        )
+            losses = -self.problem.outer.changes(claimed, np.minimum(claimed, real))
+        losses = np.where(np.isfinite(losses), losses, self.scale.unit)
+        return np.asarray(losses * ~self.problem.constant_denominator)
 
     def _usual(self) -> Array:
         """Return a size for each r and t."""

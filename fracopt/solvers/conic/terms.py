@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import EPSILON, Array, Mask, dense
-from fracopt.core.errors import DenominatorError, UnboundedSetError
+from fracopt.core.errors import DenominatorError, UnboundedSetError, Unsupported
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.engine import Engine
 from fracopt.sets.integer import engine_for, least_positive, relaxed
@@ -65,14 +66,16 @@ class RatioTerms:
         if intervals is not None:
             low, high = intervals(self.x.enclose(program.ranges))
             self.bounds = np.array([np.fmax(low, self.bounds[0]), np.fmin(high, self.bounds[1])])
-        self.bounds += np.array([[-WIDENING], [WIDENING]]) * np.abs(self.bounds)
+        finite = np.nan_to_num(self.bounds, posinf=0.0, neginf=0.0)
+        self.bounds += np.array([[-WIDENING], [WIDENING]]) * np.abs(finite)
         # No row bounds an epigraph variable from above, but its term's bound gives it a range.
-        far = sides * np.where(sides > 0, self.bounds[1], self.bounds[0].clip(-1e300))
-        if (known := (sides != 0) & (far < 1e300)).any():
+        far = np.where(sides > 0, self.bounds[1], -self.bounds[0])
+        if (known := (sides != 0) & (np.abs(far) < 1e300)).any():
             rows = self.maps[known].scaled(sides[known])
-            capped = program.cut(rows.matrix, far[known] - rows.offset)
-            program = replace(program, known=capped.ranges)
-        self._use(program)
+            program = program.with_ranges(
+                program.ranges_within(rows.matrix, far[known] - rows.offset)
+            )
+        self.engine, self._postponed = ConicEngine(program), False
 
     def __call__(self, x: Array) -> Array:
         """Return the true terms at x, times their signs."""
@@ -98,14 +101,18 @@ class RatioTerms:
         if ((low < 0) & (high > 0)).any():
             negative |= (low < 0) & (self._at_centre()[self.count :] < 0)
         self.flip(np.tile(np.where(negative, -1.0, 1.0), 2))
-        affordable = max(MAX_FLOOR_WORK // max(len(self.engine.program.entries[0]), 1), 1)
-        for index in (self.count + np.flatnonzero(used)).tolist():
+        size = max(len(self.engine.program.entries[0]), 1)
+        affordable = max(MAX_FLOOR_WORK // size, 1)
+        if self.count == 1 and self.integer is None and self.engine.program.cones.size:
+            affordable, self._postponed = 0, bool(used[0] and self.bounds[0, 1] == 0)
+        doubtful = used & ~(self.bounds[0, self.count :] > 0)
+        for index in (self.count + np.flatnonzero(doubtful)).tolist():
             clock.check_limits()
-            if self.integer is not None and not self.bounds[0, index] > 0 and not self.sides[index]:
+            if self.integer is not None and not self.sides[index]:
                 self._leave_out_zeros(index, self.integer)
             floor = self.bounds[0, index]
             affordable -= floor == 0
-            settled = floor > 0 or (floor == 0 and affordable < 0)
+            settled = floor > 0 or (floor == 0 and (affordable < 0 or self._shares_a_zero(index)))
             if not settled and not self.is_nonnegative(index):
                 raise DenominatorError(
                     f"The denominator of {self.name(index)} changes sign on the feasible set. "
@@ -114,10 +121,18 @@ class RatioTerms:
             if self.bounds[1, index] <= 0:
                 raise DenominatorError(f"The denominator of {self.name(index)} is always zero.")
 
+    def find_postponed_floor(self) -> bool:
+        """Find the least value of a lone denominator, which a single solve may not have needed.
+
+        Return whether that was still to be done.
+        """
+        postponed, self._postponed = self._postponed, False
+        return postponed and self.is_nonnegative(1)
+
     def is_nonnegative(self, index: int) -> bool:
         """Find a term's least value, and raise its lower bound to what that proves."""
         if self.sides[index] < 0:
-            return bool(self.bounds[0, index] >= 0 or self._is_never_seen_negative(index))
+            return self._is_concave_term_nonnegative(index)
         row = self.maps[index]
         try:
             answer = self._solver.maximize(-row.direction(np.ones(1)))
@@ -138,9 +153,17 @@ class RatioTerms:
     def _at_centre(self) -> Array:
         return self(self.x(self.engine.centre()))
 
-    def _use(self, program: Program) -> None:
-        self.engine = ConicEngine(program)
-        self._solver: Engine = self.engine if program.cones.size else engine_for(program)
+    @cached_property
+    def _solver(self) -> Engine:
+        return self.engine if self.engine.program.cones.size else engine_for(self.engine.program)
+
+    def _shares_a_zero(self, index: int) -> bool:
+        """Whether a denominator vanishes where the last one did, such as at the apex of a cone."""
+        zero = next(reversed(self.zeros.values()), None)
+        if zero is None or self.sides[index] < 0 or self.maps[index](zero)[0] != 0:
+            return False
+        self.zeros[index] = zero
+        return True
 
     def _leave_out_zeros(self, index: int, integer: Mask) -> None:
         """Keep a denominator in integers to its positive values, if it has no negative one."""
@@ -149,21 +172,24 @@ class RatioTerms:
             return
         floor, condition = least_positive(program, integer, row)
         if floor is not None:
-            self._use(program.cut(-row.matrix, row.offset - floor))
+            self.engine = ConicEngine(program.cut(-row.matrix, row.offset - floor))
+            vars(self).pop("_solver", None)
             self.bounds[0, index], self.condition = floor, condition or self.condition
             self.zeros.pop(index, None)
 
-    def _is_never_seen_negative(self, index: int) -> bool:
+    def _is_concave_term_nonnegative(self, index: int) -> bool:
         """A concave function is least at an extreme point, but no convex program finds which."""
+        if self.bounds[0, index] >= 0:
+            return True
         rng, usual = np.random.default_rng(0), abs(self._at_centre()[index])
         for _ in range(PROBES // 2):
             costs = self.x.direction(rng.standard_normal(len(self.x)))
             for z in (self.engine.once(sign * costs, 1e-9).x for sign in (1, -1)):
-                if z is not None and self(self.x(z))[index] < -1e-6 * usual:
+                inside = None if z is None else self.engine.inside(z)
+                if inside is not None and self(self.x(inside))[index] < -1e-6 * usual:
                     return False
-        self.condition = f"where the denominator of {self.name(index)} is positive"
-        self.bounds[0, index] = 0.0
-        return True
+        term = "denominator" if index >= self.count else "numerator"
+        raise Unsupported(f"The {term} of {self.name(index)} is not known to keep its sign.")
 
 
 def _dense_if_small(maps: Affine) -> Affine:
