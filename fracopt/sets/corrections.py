@@ -16,6 +16,8 @@ MAX_DENSE_WORK, MAX_LSQR_STEPS = 2e6, 200
 MAX_NESTING = 12
 #: A multiplier that must shrink by more than this factor is set to 0.
 VANISHED = 1e-12
+#: The share by which `balanced` raises the multipliers of constant rows.
+ROOM = 1e-8
 
 
 def snapped(program: Program, x: Array, reach: Array) -> Array:
@@ -87,6 +89,11 @@ def balanced(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
     low, high = np.isinf(ranges)
     row, column, values = program.entries
     zeroed: Mask = low & high
+    # A larger multiplier on one of a cone's first two rows moves y toward the dual cone's interior.
+    # If the row is constant, that changes no reduced cost, and makes room for the other changes.
+    places = np.arange(len(y))
+    leading = (places >= program.n_linear) & (places - program.owners < 2)
+    y = y + ROOM * np.abs(y) * (leading & (np.bincount(row, minlength=len(y)) == 0))
     for _ in range(MAX_ROUNDS):
         reduced = costs - y @ program.matrix
         noise = program.rounding / 2 * (np.abs(costs) + np.abs(y) @ program.magnitudes)
@@ -97,7 +104,7 @@ def balanced(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
         kept, place, shape = zeroed[column], np.cumsum(zeroed) - 1, (int(zeroed.sum()), len(y))
         matrix = from_entries(place[column[kept]], row[kept], (values * y[row])[kept], shape)
         y = program.dual_feasible(y + y * _least_norm(matrix, reduced[zeroed]))
-    return y
+    return shrunk(program, costs, y, ranges)
 
 
 def _least_norm(matrix: Matrix, target: Array) -> Array:

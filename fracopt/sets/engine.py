@@ -19,11 +19,15 @@ from fracopt.core.errors import EmptySetError, LimitReached, UnboundedSetError, 
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.tolerances import FEASIBILITY
 from fracopt.sets.corrections import balanced, shrunk
-from fracopt.sets.program import Program
+from fracopt.sets.program import Gap, Program
 from fracopt.sets.scaling import Scaling, by_data
 
 #: Seconds that one solve gets even when the time is up, so that a small one is never cut short.
 LEAST_SECONDS = 0.05
+#: A variable within this share of its unit of a bound may be held there by its reduced cost.
+AT_BOUND = 1e-5
+#: Multipliers are corrected in another way if the first leaves this many times the solver's gap.
+SPOILT = 100.0
 
 Outcome: TypeAlias = Literal["solved", "infeasible", "unbounded", "failed", "out of time"]
 
@@ -121,7 +125,7 @@ class Engine(ABC):
         return attempt
 
     def proven(self, costs: Array, attempt: Attempt) -> float:
-        """Return the bound that an attempt's multipliers prove; -inf if they prove infeasibility."""
+        """Return the bound that an attempt's multipliers prove; -inf if no point is feasible."""
         program, (origin, units) = self.program, attempt.scaling
         if attempt.y is None:
             return math.inf
@@ -132,6 +136,20 @@ class Engine(ABC):
         if bound == math.inf:
             bound = self._bound(costs, attempt, self._measure(x))[0]
         return bound if attempt.x is not None else -math.inf if bound < 0 else math.inf
+
+    def sharpened(self, costs: Array, attempt: Attempt) -> Attempt:
+        """Return the attempt with the reduced costs set to zero where they are only noise.
+
+        Over a wide range, even a small one loosens the bound.
+        """
+        assert attempt.x is not None
+        assert attempt.y is not None
+        program = self.program
+        far = np.abs(program.ranges - attempt.x) > AT_BOUND * attempt.scaling.units
+        ranges = np.where(far, [[-np.inf], [np.inf]], program.ranges)
+        return attempt._replace(
+            y=balanced(program, costs, program.dual_feasible(attempt.y), ranges)
+        )
 
     def nearest(self, maps: Affine, target: Array) -> Array:
         """Return the value of `maps` on the set whose largest difference from `target` is least."""
@@ -188,23 +206,26 @@ class Engine(ABC):
         program, (origin, units) = self.program, attempt.scaling
         if attempt.y is None:
             return math.inf, 0.0
+        ranges = program.ranges if ranges is None else ranges
+
+        def gap_of(y: Array) -> Gap:
+            return program.gap(costs, y, point.x, units, point.slacks, ranges)
+
         y = program.dual_feasible(attempt.y)
-        gap = program.gap(costs, y, point.x, units, point.slacks, ranges)
+        gap = gap_of(y)
         enough = self.accuracy * float(np.abs(costs) @ np.abs(point.x - origin))
         enough += gap.rounding * program.rounding / EPSILON
-        for correct in shrunk, balanced:
-            if gap.measured == math.inf:
-                corrected = correct(program, costs, y, program.ranges if ranges is None else ranges)
-                gap = program.gap(costs, corrected, point.x, units, point.slacks, ranges)
-                y = corrected if gap.measured < math.inf else y
+        if gap.measured == math.inf:
+            expected = enough + SPOILT * abs(float(y @ point.slacks[0]))
+            given, y = y, shrunk(program, costs, y, ranges)
+            if (gap := gap_of(y)).measured > expected:
+                other = balanced(program, costs, given, ranges)
+                y, gap = min((y, gap), (other, gap_of(other)), key=lambda each: each[1].measured)
         if gap.measured > enough:
             effects = np.abs(y) * (program.magnitudes @ units)
             negligible = effects <= self.noise * effects.max(initial=0.0)
-            y = program.dual_feasible(np.where(negligible, 0.0, y))
-            if gap.measured == math.inf:
-                y = shrunk(program, costs, y, program.ranges if ranges is None else ranges)
-            other = program.gap(costs, y, point.x, units, point.slacks, ranges)
-            gap = other if other.measured < gap.measured else gap
+            other = program.dual_feasible(np.where(negligible, 0.0, y))
+            gap = min(gap, gap_of(other), key=lambda each: each.measured)
         self._worst = int(gap.charges.argmax())
         return float(costs @ point.x) + gap.measured + gap.rounding, enough
 

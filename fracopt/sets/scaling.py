@@ -59,6 +59,9 @@ def by_data(program: Program) -> Scaling:
     """Return the units that make all entries and sides most alike, within the proven ranges."""
     origin, widths = _extent(program)
     ones = np.ones(len(origin))
+    sized = (widths >= 1 / ORDINARY) & (widths <= ORDINARY)
+    if (sized | (program.ranges[0] == program.ranges[1])).all():
+        return Scaling(origin, ones)  # tiny entries and sides then say nothing of the units
     matrix, sides = Scaling(origin, ones).rows(program)
     row, column, values = entries(matrix)
     given = np.flatnonzero(sides)

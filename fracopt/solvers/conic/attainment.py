@@ -9,8 +9,7 @@ import numpy as np
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array
 from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
-from fracopt.sets.integer import engine_for
-from fracopt.solvers.conic.problem import Point, RatioProgram
+from fracopt.solvers.conic.problem import Point, RatioProgram, engine_of
 from fracopt.solvers.conic.search import ConicSearch
 from fracopt.solvers.conic.unbounded import check_nearest_pole, follow_rays
 
@@ -80,6 +79,6 @@ def _most_interior(
     program = program.below_each(quantities.matrix, quantities.offset, 0.0, 1.0)
     costs = np.eye(1, len(program.lower), len(program.lower) - 1)[0]
     try:
-        return engine_for(program).maximize(costs, prove=False).point[:-1]
+        return engine_of(program).maximize(costs, prove=False).point[:-1]
     except (EmptySetError, UnboundedSetError, Unsupported):  # too thin for the solver
         return None

@@ -75,7 +75,7 @@ class Joint:
         return self.cone_rows(where, terms)
 
     def cone_rows(self, where: Mask, *sums: Sequence[Term]) -> Rows:
-        """Return several such sums: those of the first chosen ratio, then of the second, and so on."""
+        """Return several such sums for the first chosen ratio, then for the second, and so on."""
         count, size = len(sums) * int(where.sum()), len(self.costs)
         if not count:
             return Rows(np.zeros((0, size)), np.zeros(0))

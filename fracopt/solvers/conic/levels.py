@@ -10,9 +10,8 @@ from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetErr
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.ratios import ratio_bound, ratio_ends
 from fracopt.sets.engine import Engine
-from fracopt.sets.integer import engine_for
 from fracopt.sets.program import Program
-from fracopt.solvers.conic.problem import RatioProgram
+from fracopt.solvers.conic.problem import RatioProgram, engine_of
 from fracopt.solvers.conic.search import ConicSearch
 from fracopt.solvers.conic.single import solve_at_once
 from fracopt.solvers.conic.unbounded import follow_rays, unbounded_error
@@ -102,15 +101,16 @@ class LevelTest:
         self.search.count_calls()
         if len(rows) == 1:
             if self._engine is None:
-                curved = problem.program.cones.size
-                self._engine = problem.engine if curved else engine_for(_program(problem))
+                self._engine = (
+                    problem.engine if problem.program.cones.size else engine_of(_program(problem))
+                )
             answer = self._engine.maximize(rows.direction(np.ones(1)))
             return replace(answer, bound=answer.bound + rows.offset[0])
         units = np.abs(slopes * self.search.point.d)[asked]
         rows = rows.scaled(1 / np.where((units > 0) & (units < np.inf), units, 1.0))
         program = _program(problem).below_each(rows.matrix, rows.offset, -np.inf, np.inf)
         try:
-            answer = engine_for(program).maximize(np.eye(1, size + 1, size)[0])
+            answer = engine_of(program).maximize(np.eye(1, size + 1, size)[0])
         except EmptySetError:
             if problem.integer is not None:
                 raise
@@ -159,7 +159,7 @@ class LevelTest:
         # Poor points cannot matter to the proof, but may be why a variable has no range.
         good = problem.s - problem.t.scaled(floors - np.abs(floors) / 2)
         try:
-            engine = engine_for(self._engine.program.cut(-good.matrix, good.offset))
+            engine = engine_of(self._engine.program.cut(-good.matrix, good.offset))
             engine.maximize(np.zeros(len(problem.program.lower)), prove=False)
         except (EmptySetError, Unsupported):  # the good points are too far out for the solver
             return False

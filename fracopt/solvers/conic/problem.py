@@ -19,19 +19,34 @@ from fracopt.core.arrays import EPSILON, Array, Mask, entries
 from fracopt.core.problem import identity
 from fracopt.sets import clarabel, highs
 from fracopt.sets.conic import ConicEngine
+from fracopt.sets.engine import Engine
+from fracopt.sets.integer import engine_for
+from fracopt.sets.linear import LinearEngine, is_large
 from fracopt.sets.program import Program
+from fracopt.sets.scaling import Scaling
 from fracopt.solvers.oracle.problem import ROOT_PROGRAMS
 
 #: A point at infinity, or at 0/0, is moved toward the centre by the first of these that cures it.
 NUDGES = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 #: A denominator below this share of its t at the centre is no guide to its usual size.
 VANISHING = 1e-6
-#: An entry within these shares of its unit of a bound is taken to be at it; the first is tried first.
-DUST = (1e-6, 1e-8)
+#: An entry is tried at a bound if it is within the first, or else the second, share of its unit.
+DUST = (1e-7, 1e-9)
 #: The share of its summands that rounding leaves in a term, from compiling it to solving for it.
 TERM_ROUNDING = 16 * EPSILON
 #: The most evaluations of the outer function in one call of `Outer.changes`.
 MAX_CHANGES = 64
+
+
+def engine_of(program: Program, scaling: Scaling | None = None) -> Engine:
+    """Choose HiGHS for its exact vertices, unless a continuous program is curved or large.
+
+    HiGHS is slow on the large programs of sums of minima, whose few columns of x are dense.
+    """
+    if program.integer is not None:
+        return engine_for(program)
+    by_clarabel = program.cones.size or is_large(program)
+    return (ConicEngine if by_clarabel else LinearEngine)(program, scaling)
 
 
 class Hypograph(NamedTuple):

@@ -10,9 +10,8 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, entries
 from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.ratios import ratio_ends
-from fracopt.sets.integer import engine_for
 from fracopt.sets.program import Program, from_entries
-from fracopt.solvers.conic.problem import RatioProgram
+from fracopt.solvers.conic.problem import RatioProgram, engine_of
 
 #: Rays are sought for at most this many entries of x, and for as many ratios.
 MAX_TARGETS = 12
@@ -28,7 +27,7 @@ class Rays:
     """Each ray is the one nearest to a target direction.
 
     With a curved term, a ray of x need not be one of the program: t >= x**2 has none in which x
-    moves. The rays are then those of a polyhedral relaxation, so the caller must check their points.
+    moves. The rays are then those of a polyhedral relaxation, so their points must be checked.
     """
 
     def __init__(self, problem: RatioProgram) -> None:
@@ -98,7 +97,7 @@ class Rays:
         program = program.cut(distances, np.append(target, -target))
         costs = np.append(np.zeros(size), -np.where(matters, PRIORITY, 1.0))
         try:
-            ray = self._x.matrix @ engine_for(program).maximize(costs, prove=False).point[:size]
+            ray = self._x.matrix @ engine_of(program).maximize(costs, prove=False).point[:size]
         except (Unsupported, EmptySetError, UnboundedSetError):  # the solver has failed
             return None
         if (largest := np.abs(ray).max()) <= NOISE:

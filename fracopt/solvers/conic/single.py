@@ -12,23 +12,25 @@ import numpy as np
 from fracopt.core.arrays import Array
 from fracopt.core.errors import LimitReached
 from fracopt.core.ratios import ratio_bound
-from fracopt.sets.conic import ConicEngine
-from fracopt.sets.engine import Attempt, Engine
-from fracopt.sets.linear import LinearEngine, is_large
+from fracopt.sets.engine import Attempt
+from fracopt.sets.linear import LinearEngine
 from fracopt.sets.program import Program
 from fracopt.sets.scaling import ORDINARY, Scaling, power_of_two
 from fracopt.solvers.conic.homogeneous import homogeneous_program
-from fracopt.solvers.conic.problem import Point, RatioProgram
+from fracopt.solvers.conic.problem import Point, RatioProgram, engine_of
 from fracopt.solvers.conic.search import ConicSearch
 
 #: What Clarabel is asked for: the point must meet each row to 1e-9 of its terms.
 TOLERANCE = 1e-10
 #: The numerator is raised by this share of its size. The multipliers then prove that ``s - r t`` is
-#: negative with room to spare, which bounds the ratio even if t has no known positive floor. It
-#: also makes a finite point win a tie with one at infinity.
-RAISE = 3e-8
+#: negative with room to spare, which bounds the ratio even if t has no known positive floor.
+RAISE = 2e-7
+#: On an unbounded set, tau gets this share of the largest cost, so that a finite point wins a tie.
+TIE_BREAK = 1e-8
 #: So many of the largest entries of x are each moved outward, to see if the objective still rises.
 PROBES = 3
+#: A plainer point may use up this share of the target gap.
+SPENT = 0.9
 
 
 class Answer(NamedTuple):
@@ -42,16 +44,28 @@ class Answer(NamedTuple):
 
 
 def solve_at_once(search: ConicSearch) -> bool:
-    """Return whether one solve has settled the problem. Its point and bound are kept in any case."""
+    """Return whether one solve settles the problem. Its point and bound are kept in any case."""
     problem = search.problem
-    answer = _solve_convex(problem) if problem.constant_denominator[0] else _solve_ratio(problem)
+    if problem.constant_denominator[0]:
+        answer = _solve_convex(problem)
+    elif np.isinf(problem.x.enclose(problem.program.ranges)).any():
+        answer = _solve_on_unbounded_set(problem)
+    elif problem.bounds[0, 1, 0] > 0:
+        answer = _solve_on_bounded_set(problem, 0.0)
+    else:
+        guess = _numerator_size(problem)
+        answer = _solve_on_bounded_set(problem, RAISE * guess)
+        size = guess if answer is None else abs(float(problem.s(answer.z)[0]))
+        if answer is not None and (guess > 2 * size or (answer.highest == np.inf and guess < size)):
+            search.count_calls()
+            answer = _solve_on_bounded_set(problem, RAISE * size) or answer
     search.count_calls()
     if answer is None:
         return False
     with np.errstate(all="ignore"):
         bound = problem.outer.at(np.array([answer.highest]))
     gap = _target_gap(search, answer.highest, bound)
-    point = _first_within(problem, answer, bound - gap / 2)
+    point = _first_within(problem, answer, bound - SPENT * gap)
     if point is None:
         return False
     search.offer_point(point)
@@ -69,15 +83,9 @@ def solve_at_once(search: ConicSearch) -> bool:
     return settled
 
 
-def _engine(program: Program, scaling: Scaling | None = None) -> Engine:
-    """Choose HiGHS for exact vertices, unless the program is curved or large."""
-    by_clarabel = program.cones.size or is_large(program)
-    return (ConicEngine if by_clarabel else LinearEngine)(program, scaling)
-
-
 def _solve_convex(problem: RatioProgram) -> Answer | None:
     engine, costs = (
-        _engine(problem.program, problem.engine.scaling),
+        engine_of(problem.program, problem.engine.scaling),
         problem.s.direction(np.ones(1)),
     )
     attempt = engine.once(costs, TOLERANCE)
@@ -87,47 +95,75 @@ def _solve_convex(problem: RatioProgram) -> Answer | None:
     return Answer(attempt.x, attempt.y, highest)
 
 
-def _solve_ratio(problem: RatioProgram) -> Answer | None:
-    program, units = problem.program, np.append(problem.engine.scaling.units, 1.0)
+def _transformed(problem: RatioProgram) -> tuple[Program, Array, Array, float]:
+    """Return the program in (y, tau), the coefficients of s and t there, and the value of t."""
     s, t = (np.append(m.direction(np.ones(1)), m.offset) for m in (problem.s, problem.t))
-    t_size = float(power_of_two(np.abs(t * units).max()))
-    transformed, floor = homogeneous_program(program, t / t_size), problem.bounds[0, 1, 0]
-    bounded = bool(np.isfinite(problem.x.enclose(program.ranges)).all())
-    if bounded:  # the proof will be on the set itself, so the new program needs no ranges
-        transformed = transformed.with_ranges(np.array([transformed.lower, transformed.upper]))
-        engine = _engine(transformed, Scaling(np.zeros(len(units)), units))
-    else:
-        engine = _engine(transformed)
-    has_apex = t[-1] == 0 and program.violation(np.zeros(len(program.lower))) == 0
-    extra = 0.0 if has_apex or (bounded and floor > 0) else _numerator_raise(engine, s)
-    attempt = engine.once(np.append(s[:-1], s[-1] + extra), TOLERANCE)
+    t_size = float(power_of_two(np.abs(t * np.append(_sizes(problem), 1.0)).max()))
+    return homogeneous_program(problem.program, t / t_size), s, t, t_size
+
+
+def _own_rows(program: Program, y: Array) -> Array:
+    """Return the multipliers of a program's own rows, from those of its homogeneous form."""
+    return np.append(y[1 : 1 + program.n_linear], y[len(y) - program.cones.size :])
+
+
+def _solve_on_bounded_set(problem: RatioProgram, extra: float) -> Answer | None:
+    """Add `extra` to the numerator. The proof is on the set itself, whose ranges are known."""
+    program, s, t, t_size = _transformed(problem)
+    program = program.with_ranges(np.array([program.lower, program.upper]))
+    scaling = Scaling(np.zeros(len(s)), np.append(problem.engine.scaling.units, 1.0))
+    attempt = engine_of(program, scaling).once(np.append(s[:-1], s[-1] + extra), TOLERANCE)
+    if attempt.x is None or attempt.y is None or not attempt.x[-1] > abs(attempt.x).max() / 1e100:
+        return None
+    ratio, floor = attempt.y[0] / t_size, problem.bounds[0, 1, 0]
+    z, y = attempt.x[:-1] / attempt.x[-1], _own_rows(problem.program, attempt.y)
+    costs, step = s - ratio * t, Attempt("solved", problem.engine.scaling, z, y)
+    excess = problem.engine.proven(costs[:-1], step) + costs[-1]
+    if excess > RAISE * abs(ratio) * floor:
+        step = problem.engine.sharpened(costs[:-1], step)
+        excess = min(excess, problem.engine.proven(costs[:-1], step) + costs[-1])
+    highest = ratio if excess <= 0 else float(ratio_bound(ratio, excess, floor))
+    return Answer(z, y, highest, off_pole=bool(excess < 0))
+
+
+def _solve_on_unbounded_set(problem: RatioProgram) -> Answer | None:
+    """The proof is on the transformed program, where points at infinity have tau = 0."""
+    program, s, t, t_size = _transformed(problem)
+    engine, costs = engine_of(program), s.copy()
+    has_apex = t[-1] == 0 and problem.program.violation(np.zeros(len(s) - 1)) == 0
+    if not has_apex:  # or tau could grow without limit
+        units, most = engine.scaling.units, program.ranges[1, -1]
+        costs[-1] += (
+            TIE_BREAK * np.abs(s * units).max() / (most if 0 < most < np.inf else units[-1])
+        )
+    attempt = engine.once(costs, TOLERANCE)
     if attempt.x is None or attempt.y is None:
         return None
-
-    rows = np.append(1 + np.arange(program.n_linear), np.arange(-program.cones.size, 0))
-    ratio, y, direction, tau = attempt.y[0] / t_size, attempt.y[rows], attempt.x[:-1], attempt.x[-1]
-    if has_apex and not bounded and not transformed.magnitudes[:, [-1]].sum() and s[-1] == 0:
+    y, direction, tau = _own_rows(problem.program, attempt.y), attempt.x[:-1], attempt.x[-1]
+    highest, exact = engine.proven(s, attempt) / t_size, isinstance(engine, LinearEngine)
+    if has_apex and s[-1] == 0 and (program.entries[1] < len(direction)).all():
         tau = 1.0  # the set is a cone, and the ratio is the same along each of its rays
-    exact = isinstance(engine, LinearEngine)
-    if not bounded:
-        highest = engine.proven(s, attempt) / t_size
-        if exact and extra and tau == 0:
-            return Answer(direction, y, highest, is_ray=True)
-        near = tau > 0 and (exact or (np.abs(direction) <= ORDINARY * tau * units[:-1]).all())
-        return Answer(direction / tau, y, highest) if near else None
-    if not tau > np.abs(direction).max() / 1e100:
-        return None
-    costs, z = s - ratio * t, direction / tau
-    as_step = Attempt("solved", problem.engine.scaling, z, y)
-    excess = problem.engine.proven(costs[:-1], as_step) + costs[-1]
-    highest = ratio if excess <= 0 else float(ratio_bound(ratio, excess, floor))
-    return Answer(z, y, highest, off_pole=excess < -extra / 2 < 0)
+    if exact and tau == 0 and not has_apex:
+        return Answer(direction, y, highest, is_ray=True)
+    near = exact or (np.abs(direction) <= ORDINARY * tau * problem.engine.scaling.units).all()
+    return Answer(direction / tau, y, highest) if near and tau > 0 else None
 
 
-def _numerator_raise(engine: Engine, s: Array) -> float:
-    """Return the constant that is added to the numerator, which is a cost on tau."""
-    units, most = engine.scaling.units, engine.program.ranges[1, -1]
-    return RAISE * float(np.abs(s * units).max() / (most if 0 < most < np.inf else units[-1]))
+def _sizes(problem: RatioProgram) -> Array:
+    """Guess each variable's size: its range, scaled down to what the equalities leave room for."""
+    program = problem.program
+    sizes = np.abs(program.ranges).max(axis=0)
+    sizes = np.fmin(sizes, ORDINARY * problem.engine.scaling.units)
+    sizes = np.where(
+        np.isfinite(program.ranges).all(axis=0) & (sizes > 0), sizes, problem.engine.scaling.units
+    )
+    sides, terms = (part[: program.n_equal] for part in (program.sides, program.magnitudes @ sizes))
+    given = (sides != 0) & (terms > 0)
+    return np.asarray(sizes * np.min(np.abs(sides[given]) / terms[given], initial=1.0))
+
+
+def _numerator_size(problem: RatioProgram) -> float:
+    return float(problem.s.absolute()(_sizes(problem))[0])
 
 
 def _target_gap(search: ConicSearch, ratio: float, bound: float) -> float:
@@ -166,7 +202,7 @@ def _is_clear_of_poles(problem: RatioProgram, answer: Answer, point: Point) -> b
     if not len(vanishing) or (len(vanishing) == 1 and answer.off_pole):
         return True
     assert point.z is not None
-    sizes = vanishing.absolute()(problem.engine.scaling.units)
+    sizes = vanishing.absolute()(_sizes(problem))
     return bool((vanishing(point.z) > sizes / ORDINARY).all())
 
 

@@ -132,9 +132,12 @@ def _approach(
             break
     if point.value < search.value or not (is_feasible(point.x) and search.is_feasible(point.x)):
         return
-    if point.value < search.problem.at(path(order + 1)).value <= limit + search.target_gap:
-        search.offer_unattained(best if best.value >= enough else point)
-    elif best.value < enough:
+    if best.value >= enough:  # short steps show a rise that ends in rounding, as exp(-x) does
+        point, order = best, -2
+    near, far = (search.problem.at(path(order + k)).value for k in (0, 1))
+    if point.value <= near < far <= limit + search.target_gap:
+        search.offer_unattained(point)
+    else:
         search.offer_point(point)
 
 
