@@ -50,8 +50,9 @@ def projected(program: Program, x: Array, freedom: Array, tolerance: float) -> A
         kept, shape = used[row], (int(active.sum()), len(x))
         values = (weights[row] * values * room[column])[kept]
         matrix = from_entries(place[row[kept]], column[kept], values, shape)
-        target = np.bincount(place[used], (weights * slacks)[used], shape[0])
-        x = (x + room * _least_norm(matrix, target)).clip(program.lower, program.upper)
+        target = np.bincount(place[used], (weights * slacks)[used], shape[0]).astype(np.float64)
+        step: Array = room * _least_norm(matrix, target)
+        x = np.clip(x + step, program.lower, program.upper)
     return x
 
 

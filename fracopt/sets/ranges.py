@@ -20,7 +20,7 @@ class Inequalities(NamedTuple):
 
     def followed_by(self, other: "Inequalities") -> "Inequalities":
         moved = other._replace(row=other.row + len(self.sides))
-        return Inequalities(*map(np.concatenate, zip(self, moved, strict=True)))
+        return Inequalities._make(map(np.concatenate, zip(self, moved, strict=True)))
 
 
 def implied_ranges(matrix: Matrix, sides: Array, lower: Array, upper: Array) -> Array:

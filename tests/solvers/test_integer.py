@@ -195,9 +195,10 @@ def test_integers_with_no_upper_bound():
         certify=True,
     )
     assert (result.status, x.value.tolist()) == (fo.Status.OPTIMAL, [2, 7])
-    endless = cp.Problem(cp.Maximize(x[0] / (x[0] + 1)), [x >= 0, x[1] <= 1])
-    with pytest.raises(fo.UnboundedSetError, match="supremum"):
-        fo.solve(endless, certify=True, tol=1e-3)
+    rising = cp.Problem(cp.Maximize(x[0] / (x[0] + 1)), [x >= 0, x[1] <= 1])
+    result = fo.solve(rising, certify=True, tol=1e-3)
+    assert (result.status, result.attained) == (fo.Status.OPTIMAL, False)
+    assert 1 - 1e-3 <= result.value < 1 <= result.bound
 
 
 @pytest.mark.parametrize("f", [SHELF, SHELF[0]])

@@ -32,36 +32,37 @@ def check_attained(search: ConicSearch) -> None:
         size = len(problem.program.lower)
         tau = Affine(np.eye(1, size, size - 1), np.zeros(1), (size,))
         _examine(search, problem, tau)
-    if len(problem.vanishing) and problem.integer is None:
+    if len(problem.vanishing) and problem.integer is None and search.best and search.best.attained:
         _examine(search, problem.unscaled, problem.unscaled.vanishing)
 
 
 def _examine(search: ConicSearch, problem: RatioProgram, quantities: Affine) -> None:
     """See if one of some non-negative maps must vanish. If not, leave a point where none does."""
-    best = search.point
-    if best.z is None or not (search.best and search.best.attained):
-        return
-    z = best.z if problem is search.problem else search.problem.unscaled_point(best.z)
-    usual = quantities(problem.engine.centre())
+    best, usual = search.point, quantities(problem.engine.centre())
     quantities = quantities.scaled(1 / np.where(usual > 0, usual, 1.0))
-    if (least := quantities(z).min()) > SUSPECT:
+    z = (
+        best.z
+        if best.z is None or problem is search.problem
+        else search.problem.unscaled_point(best.z)
+    )
+    if (least := 0.0 if z is None else quantities(z).min()) > SUSPECT:
+        search.settle(best, attained=True)
         return
     near, far = (_most_interior(best, problem, quantities, loss) for loss in LOSSES)
     if far is None:
         return
     reached = least if near is None else quantities(near).min()
     vanishes = max(reached, least) <= min(quantities(far).min(), 1.0) / 2 or reached == 0
-    moderate = None if near is None else problem.point(near)
-    affordable = moderate is not None and search.can_afford(moderate, RETREAT)
-    if not vanishes and near is not None and not affordable and least < reached / 2:
-        # Only the solver's tolerance let the quantity rise. So ask the objective, at half of it.
-        beyond = z + (z - near) * least / (2 * (reached - least))
-        vanishes = problem.at(problem.stated(beyond)).value >= best.value
-    if moderate is not None and affordable and least < reached / 2:
-        best = moderate
-        search.offer_point(best, insist=True)
-    if vanishes:
-        search.offer_unattained(best)
+    if near is not None and least < reached / 2:
+        moderate = problem.point(near)
+        if moderate is not None and search.can_afford(moderate, RETREAT):
+            best = moderate
+        elif z is not None and not vanishes:
+            # Only the solver's tolerance let the quantity rise. So try the objective at half of it.
+            beyond = z + (z - near) * least / (2 * (reached - least))
+            vanishes = problem.at(problem.stated(beyond)).value >= best.value
+    if vanishes or best.z is not None:
+        search.settle(best, attained=not vanishes)
 
 
 def _most_interior(

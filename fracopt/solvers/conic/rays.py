@@ -7,7 +7,7 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, entries
+from fracopt.core.arrays import Array, Mask, entries
 from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.ratios import ratio_ends
 from fracopt.sets.program import Program, from_entries
@@ -82,7 +82,7 @@ class Rays:
             for sign in np.array([-1.0, 1.0])[[self._low[j], self._high[j]]]:
                 yield self._nearest(self._x, sign * axis, axis)
 
-    def _nearest(self, maps: Affine, target: Array, matters: Array) -> Array | None:
+    def _nearest(self, maps: Affine, target: Array, matters: Mask) -> Array | None:
         """Minimize a weighted sum of ``abs(maps.matrix @ ray - target)``, and return x's part."""
         clock.check_limits()
         (row, column, values), (count, size) = entries(maps.matrix), maps.matrix.shape

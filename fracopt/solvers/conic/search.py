@@ -67,9 +67,9 @@ class ConicSearch(Search):
         attained = best is None or best.attained or point.value > best.value + self.allowed_gap
         self.offer(Candidate(point.x, point.value, source=point, attained=attained), insist=insist)
 
-    def offer_unattained(self, point: Point) -> None:
-        """Make this the best point, as one that only approaches a supremum."""
-        self.offer(Candidate(point.x, point.value, source=point, attained=False), insist=True)
+    def settle(self, point: Point, *, attained: bool) -> None:
+        """Make this the best point, and say whether it is an optimum or only near a supremum."""
+        self.offer(Candidate(point.x, point.value, source=point, attained=attained), insist=True)
 
     def bound_by_ratios(self, highest: Array) -> None:
         """Bound the objective, given an upper bound on each ratio."""

@@ -70,7 +70,7 @@ def solve_at_once(search: ConicSearch) -> bool:
         return False
     search.offer_point(point)
     if answer.is_ray and point.value >= search.value:
-        search.offer_unattained(point)
+        search.settle(point, attained=False)
     search.bound_by_ratios(np.array([answer.highest]))
     settled = search.closed and search.bound - point.value <= gap
     settled = settled and _is_clear_of_poles(problem, answer, point)

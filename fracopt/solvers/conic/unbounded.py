@@ -18,7 +18,7 @@ from fracopt.solvers.conic.rays import Rays
 from fracopt.solvers.conic.search import ConicSearch
 
 #: Orders of magnitude at which to look. A later set serves if rounding spoils those before it.
-ALONG_RAY = ((20, 40, 80), (3, 6, 12))
+ALONG_RAY = ((20, 40, 80), (3, 6, 12), (2, 4, 8))
 TOWARD_POLE = (*ALONG_RAY, (1.5, 3, 6))
 #: Orders of magnitude along a ray at which a point near the objective's limit is sought.
 STRIDES = (*range(1, 13), 15, 20, 30, 40, 60, 80)
@@ -136,7 +136,7 @@ def _approach(
         point, order = best, -2
     near, far = (search.problem.at(path(order + k)).value for k in (0, 1))
     if point.value <= near < far <= limit + search.target_gap:
-        search.offer_unattained(point)
+        search.settle(point, attained=False)
     else:
         search.offer_point(point)
 
@@ -173,7 +173,7 @@ def _uncertainty(problem: RatioProgram, point: Point) -> float:
 
 
 def _unbounded_along(direction: Array) -> UnboundedSetError:
-    direction = np.round(direction / (np.abs(direction).max() or 1.0), 6) + 0.0
+    direction = np.asarray(np.round(direction / (np.abs(direction).max() or 1.0), 6) + 0.0)
     shown = np.array2string(direction, threshold=12, separator=", ", precision=4)
     return UnboundedSetError(
         f"{UNBOUNDED} along the direction {shown}, in which the set is unbounded. Add a bound.",
