@@ -225,6 +225,8 @@ GENERAL_CONSTRAINTS = [
     Form("wrong curvature", 1, ["{convex}"], ["{concave}"]),
     Form("linear", 1, ["{affine}"], ["{affine}"]),
 ]
+#: The general methods are not promised to take atoms that need eigenvalues or sorting.
+NOT_ALGEBRAIC = "bmat", "cummax", "cvar", "dotsort", "sum_largest", "sum_smallest"
 #: Other ways to state a constraint, for affine expressions a and b and a positive one c.
 CONES = [
     Row("cp.norm(cp.hstack([{a}, {b}]))", "<=", "{c}", "cp.SOC({c}, cp.hstack([{a}, {b}]))"),
@@ -259,6 +261,8 @@ def random_model(seed: int) -> Model:
         fields = {"a": writer.affine(), "b": writer.affine(), "c": writer.positive()}
         rows.append(Row(*(text.format(**fields) for text in writer.pick(CONES))))
     promised = all(each.promised for each in [form, *kinds])
+    if general and any(atom in f"{objective} {rows}" for atom in NOT_ALGEBRAIC):
+        promised = False
     options = writer.pick([{}, {}, {"certify": True}, {"certify": True}, {"certify": False}])
     rows = writer.rows + rows
     return Model(form.name, writer.unknowns, maximize, objective, rows, promised, options)

@@ -99,10 +99,10 @@ def _point_fault(model: Model, grid: Grid, x: Array, value: float) -> str:
     offsets = np.array(list(itertools.product([0, -1, 1], repeat=len(x)))).T * radius
     if ((x[:, None] + radius < grid.lower) | (x[:, None] - radius > grid.upper)).any():
         return "a bound is missed"
-    here, around = (
-        by_name(model.unknowns, x[:, None]),
-        by_name(model.unknowns, x[:, None] + offsets),
+    neighbours = np.hstack(
+        [x[:, None] + offsets, (x[:, None] + offsets).clip(grid.lower, grid.upper)]
     )
+    here, around = by_name(model.unknowns, x[:, None]), by_name(model.unknowns, neighbours)
     for row in model.rows:
         left, right = Arithmetic()(row.left, around), Arithmetic()(row.right, around)
         excess, slack = left - right, NEARBY * np.abs(right)

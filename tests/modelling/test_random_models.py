@@ -66,3 +66,10 @@ def test_the_judge_sees_planted_errors(monkeypatch, error, fault):
 
     monkeypatch.setattr(fo, "solve", solve)
     assert judge(replace(PEAK, rows=[]), time_limit=1).fault == fault
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_claim_about_a_random_model_is_false(seed):
+    model = random_model(seed)
+    verdict = judge(model, time_limit=2)
+    assert not verdict.fault, f"{verdict.detail}\n{model.reproduction()}"
