@@ -13,13 +13,14 @@ Array = np.ndarray
 
 
 class Arithmetic:
-    """Evaluates text, and keeps the `denominators` that it meets.
+    """Evaluates text, and keeps the `denominators` and the arguments of `logarithms` that it meets.
 
     With `clip`, an argument outside its atom's domain is moved to the domain's edge.
     """
 
     def __init__(self, *, clip: bool = False) -> None:
         self.denominators: list[Array] = []
+        self.logarithms: list[Array] = []
         self._clip = clip
         self._atoms = SimpleNamespace(
             **self._affine_atoms(), **self._scalar_atoms(), **self._vector_atoms()
@@ -40,6 +41,10 @@ class Arithmetic:
         if p < 0:
             return self.divide(1.0, self._nonneg(a)) ** -p
         return (a if p in (0, 1, 2, 4, 8) else self._nonneg(a)) ** p + 0 * a
+
+    def _log(self, a: Array) -> Array:
+        self.logarithms.append(a)
+        return np.log(self._nonneg(a))
 
     def _nonneg(self, a: Array) -> Array:
         return np.where(a < 0, 0.0 if self._clip else np.nan, a)
@@ -73,7 +78,7 @@ class Arithmetic:
         nonneg = self._nonneg
 
         def rel_entr(a: Array, b: Array) -> Array:
-            return np.where(nonneg(a) == 0, 0 * nonneg(b), a * np.log(nonneg(a) / nonneg(b)))
+            return np.where(nonneg(a) == 0, 0 * nonneg(b), a * (np.log(nonneg(a)) - self._log(b)))
 
         def huber(a: Array, m: float = 1) -> Array:
             return np.where(abs(a) <= m, a**2, 2 * m * abs(a) - m**2)
@@ -86,8 +91,8 @@ class Arithmetic:
                 "huber": huber,
                 "inv_pos": lambda a: self.power(a, -1),
                 "kl_div": lambda a, b: rel_entr(a, b) - a + b,
-                "log": lambda a: np.log(nonneg(a)),
-                "log1p": lambda a: np.log1p(np.where(a < -1, nonneg(a) - 1, a)),
+                "log": self._log,
+                "log1p": lambda a: np.where(a < -0.5, self._log(1 + a), np.log1p(a)),
                 "logistic": lambda a: np.logaddexp(0, a),
                 "maximum": np.maximum,
                 "minimum": np.minimum,
@@ -121,7 +126,7 @@ class Arithmetic:
         def matrix_atom(name: str) -> Callable[..., Array]:
             return lambda m, *others: _symmetric(name, m, nonneg, *others)
 
-        names = "lambda_max", "lambda_min", "log_det", "tr_inv", "sigma_max", "normNuc"
+        names = "lambda_max", "lambda_min", "tr_inv", "sigma_max", "normNuc"
         names += "lambda_sum_largest", "von_neumann_entr"
         return self._wrapped(
             {name: matrix_atom(name) for name in names}
@@ -133,6 +138,7 @@ class Arithmetic:
                 "geo_mean": geo_mean,
                 "harmonic_mean": lambda a: len(a) * pnorm(a, -1),
                 "inv_prod": lambda a: self.divide(1.0, nonneg(a).prod(0)),
+                "log_det": lambda m: self._log(_symmetric("determinant", m, nonneg)),
                 "log_sum_exp": lambda a: np.logaddexp.reduce(a, 0),
                 "matrix_frac": lambda a, m: _symmetric("matrix_frac", m, nonneg, a),
                 "max": lambda a: _entries(a).max(0),
@@ -239,10 +245,10 @@ def _symmetric(name: str, m: Array, nonneg: Callable[[Array], Array], v: Any = N
         return (c * v[0] ** 2 - 2 * b * v[0] * v[1] + a * v[1] ** 2) / determinant
     return {
         "lambda_max": large,
+        "determinant": determinant,
         "lambda_min": small,
         "lambda_sum_largest": large,  # of one eigenvalue
         "von_neumann_entr": -sum(nonneg(e) * np.log(np.maximum(e, 1e-300)) for e in (small, large)),
-        "log_det": np.log(determinant),
         "tr_inv": (a + c) / determinant,
         "sigma_max": np.maximum(abs(small), abs(large)),
         "normNuc": abs(small) + abs(large),

@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     points: Array
     gains: Array  # -inf where a point is not feasible
     denominators: Array  # a row for each entry of each, at first those of the objective
+    singular: Array  # those rows, and then the arguments of logarithms
     n_objective: int  # how many of those rows are the objective's
     plain: Array  # whether a point meets the constraints that hold no denominator
     within: Array  # whether it meets them all
@@ -36,7 +37,7 @@ class Grid:
         self.lower, self.upper, self.units, self._integer = columns[..., None]
         self.wide = self.sample(self._wide_points())
         near = np.abs(self.wide.points / self.units).max(axis=0) <= 20
-        self._usual_denominators = _medians(self.wide.denominators[:, near])[:, None]
+        self._usual_singular = _medians(self.wide.singular[:, near])[:, None]
         #: The size of the objective at ordinary points.
         self.usual = float(_medians(self.wide.gains[None, near])[0])
 
@@ -58,18 +59,19 @@ class Grid:
         gains = np.where(within & np.isfinite(gains), gains, np.nan)
         gains = np.where(np.isnan(gains), -np.inf, gains if self._model.maximize else -gains)
         denominators = _rows(arithmetic.denominators, count)
-        return Sample(points, gains, denominators, n_objective, plain, within)
+        singular = np.vstack([denominators, _rows(arithmetic.logarithms, count)])
+        return Sample(points, gains, denominators, singular, n_objective, plain, within)
 
     def best(self, reach: float = REACH, start: Array | None = None) -> tuple[float, Array]:
         """Return the best gain and its point, among points that are no more remote than `reach`.
 
-        A point is remote if it is many units out, or a denominator is as many times below its
-        usual size. The gain is -inf if no feasible point was found.
+        A point is remote if it is many units out, or if a denominator or the argument of a
+        logarithm is as many times below its usual size. The gain is -inf if no point is feasible.
         """
 
         def score(sample: Sample) -> Array:
             with np.errstate(all="ignore"):
-                closeness = self._usual_denominators / np.abs(sample.denominators)
+                closeness = self._usual_singular / np.abs(sample.singular)
             remote = np.fmax.reduce([*np.abs(sample.points / self.units), *closeness])
             return np.where(remote <= reach, sample.gains, -np.inf)
 

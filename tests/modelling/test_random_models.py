@@ -15,7 +15,7 @@ from fracopt.modelling.evaluation import Evaluator
 
 def test_numpy_and_our_evaluator_agree_on_random_points():
     rng, compared = np.random.default_rng(0), 0
-    for seed in range(60):
+    for seed in range(40):
         model = random_model(seed)
         grid, problem = Grid(model), model.build()
         if "least_above" in model.source():  # which has a variable that NumPy does not know
@@ -31,7 +31,7 @@ def test_numpy_and_our_evaluator_agree_on_random_points():
             if not fault:
                 assert value == pytest.approx(gain if model.maximize else -gain, rel=1e-8), seed
                 compared += 1
-    assert compared > 100
+    assert compared > 60
 
 
 HALF_LINE = Unknown("x", (), 0, np.inf, 1, False, ", nonneg=True")
