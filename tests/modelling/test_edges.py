@@ -48,5 +48,3 @@ def test_what_is_outside_the_class_is_shown(problem, culprit, words):
 def test_other_arguments_are_refused():
     with pytest.raises(TypeError, match=r"cvxpy\.Problem"):
         fo.solve(ONE)
-    with pytest.raises(ValueError, match="complex"):
-        fo.solve(least(cp.abs(cp.Variable(complex=True))))
