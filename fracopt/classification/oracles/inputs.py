@@ -58,7 +58,8 @@ def read_sample(y: Any, proba: Any, classes: Any, sample_weight: Any) -> Sample:
     total, size = float(len(table)), float(len(table))
     if weights is not None:
         total, size = weigh(weights)
-        weights = weights.astype(np.float64, copy=False) if in_memory(weights) else weights
+        if in_memory(weights) and in_memory(table):  # otherwise each pass converts its blocks
+            weights = weights.astype(np.float64, copy=False)
 
     n = n_columns(table)
     if given is not None and len(given) != n:

@@ -150,6 +150,7 @@ def _visit(
     codes: Any,
     weights: Any,
 ) -> T:
+    weights = None if weights is None else np.asarray(weights, dtype=np.float64)
     return function(_prepare(precision, class_weights, rows), codes, weights)
 
 

@@ -164,7 +164,8 @@ def _share_of_time(deadline: float, tunings: int) -> dict[str, Any]:
 
 def _folds(rows: HeldOut, cv: int, rng: np.random.Generator) -> NDArray[np.unsignedinteger[Any]]:
     """Return each row's fold. The rows are dealt out in turn, by group and class if possible."""
-    folds = np.resize(np.arange(cv, dtype=np.min_scalar_type(cv)), len(rows))
+    numbers = np.arange(cv, dtype=np.min_scalar_type(cv))
+    folds = np.tile(numbers, math.ceil(len(rows) / cv))[: len(rows)]
     if rows.truth.multilabel or is_dask(rows.actual) or len(rows) > MAX_STRATIFIED_ROWS:
         rng.shuffle(folds)
         return folds
