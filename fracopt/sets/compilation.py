@@ -11,16 +11,23 @@ import numpy as np
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
-from scipy import sparse
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, Mask, Matrix, entries
+from fracopt.core.arrays import Array, Indices, Mask, entries
 from fracopt.core.errors import Unsupported
 from fracopt.sets.atoms import Node, rewritten
-from fracopt.sets.cones import Cone, Cones, Exponential, Power, RotatedSecondOrder, Semidefinite
+from fracopt.sets.cones import (
+    Balance,
+    Cone,
+    Cones,
+    Exponential,
+    Power,
+    RotatedSecondOrder,
+    Semidefinite,
+)
 from fracopt.sets.exact import exact
-from fracopt.sets.program import Duals, Program
+from fracopt.sets.program import Duals, Entries, Program, from_entries
 from fracopt.sets.reuse import reusable
 
 
@@ -87,45 +94,57 @@ def compile_set(
     prepared = _prepared([*outputs, *constraints])
     problem = _marked_problem(prepared[: len(outputs)], prepared[len(outputs) :])
     data, inverted = _cone_data(problem)
-    matrix, sides, dims = sparse.csr_array(data["A"]), np.array(data["b"], float), data["dims"]
-    marked = np.flatnonzero(data["c"])
-    marked = marked[np.argsort(data["c"][marked])]
-    columns = np.setdiff1d(np.arange(matrix.shape[1]), marked)
-    tied, output, signs = entries(matrix[:, marked])
-    tied, signs, matrix = tied[np.argsort(output)], signs[np.argsort(output)], matrix[:, columns]
-    maps = Affine(matrix[tied], -sides[tied], (len(columns),)).scaled(-1 / signs)
+    every, sides, dims = entries(data["A"]), np.array(data["b"], float), data["dims"]
+    costs, places = data["c"], np.arange(len(sides))
+    columns, marked = np.flatnonzero(costs == 0), costs[every[1]] != 0
+    order = np.argsort(costs[every[1][marked]])
+    tied, signs = every[0][marked][order], every[2][marked][order]
+    row, column, values = (part[~marked] for part in every)
+    column = (np.cumsum(costs == 0) - 1)[column]
 
-    linear = np.setdiff1d(np.arange(dims.zero + dims.nonneg), tied)
-    linear = linear[~((sides[linear] == np.inf) & (linear >= dims.zero))]
-    cones, rotation = _cones(dims)
-    curved = slice(dims.zero + dims.nonneg, None)
-    if not all(np.isfinite(part).all() for part in (matrix.data, sides[linear], sides[curved])):
+    def rows_at(chosen: Indices) -> Entries:
+        """Return the entries of the matrix that these rows make, in this order."""
+        renumbered = np.full(len(sides), -1)
+        renumbered[chosen] = np.arange(len(chosen))
+        kept = renumbered[row] >= 0
+        return renumbered[row[kept]], column[kept], values[kept]
+
+    output, used, slopes = rows_at(tied)
+    matrix = from_entries(output, used, -slopes / signs[output], (len(tied), len(columns)))
+    maps = Affine(matrix, sides[tied] / signs, (len(columns),))
+
+    is_linear = places < dims.zero + dims.nonneg
+    curved, is_linear[tied] = places[~is_linear], False
+    linear = places[is_linear & ~((sides == np.inf) & (places >= dims.zero))]
+    if not all(np.isfinite(part).all() for part in (values, sides[linear], sides[curved])):
         raise ValueError("The model's data hold a NaN, or an infinity that no point can meet.")
     integer, binary = (np.isin(columns, idx) for idx in _integers(data[cp.settings.PARAM_PROB].x))
     lower, upper = np.where(binary, 0.0, -np.inf), np.where(binary, 1.0, np.inf)
-    single = _as_bounds(matrix[linear], sides[linear], linear < dims.zero, lower, upper)
-    singles, linear = linear[single], linear[~single]
+    is_single = np.bincount(row, minlength=len(sides))[linear] == 1
+    singles, linear = linear[is_single], linear[~is_single]
+    bounds = rows_at(singles), sides[singles], singles < dims.zero
+    _tighten(*bounds, lower, upper)
     integer |= binary
+    kept = np.append(linear, curved)
+    cones, rotation = _cones(dims, len(linear))
 
     def duals(y: Array, reduced: Array) -> Duals:
-        every = np.zeros(len(sides))
-        every[linear], every[curved] = y[: len(linear)], y[len(linear) :] @ rotation
-        every[singles] = _of_bounds(matrix[singles], sides[singles], singles < dims.zero, reduced)
-        found, pairs = (
-            inverted(every),
-            zip(problem.constraints[::-1], constraints[::-1], strict=False),
-        )
+        multipliers = np.zeros(len(sides))
+        multipliers[kept] = rotation.multipliers(y)
+        multipliers[singles] = _of_bounds(*bounds, reduced)
+        found = inverted(multipliers)
+        pairs = zip(problem.constraints[::-1], constraints[::-1], strict=False)
         return {stated.id: found[own.id] for own, stated in pairs if own.id in found}
 
     program = Program(
-        sparse.vstack([matrix[linear], rotation @ matrix[curved]], format="csr"),
-        np.append(sides[linear], rotation @ sides[curved]),
+        from_entries(*rotation.entries(*rows_at(kept)), (len(kept), len(columns))),
+        rotation.sides(sides[kept]),
         int((linear < dims.zero).sum()),
         lower,
         upper,
         cones,
         integer if integer.any() else None,
-        _column_names(maps, name),
+        _column_names(output, used, name),
         duals=duals,
     )
     return program, maps
@@ -187,36 +206,35 @@ def _integers(x: cp.Variable) -> list[list[int]]:
     return [[int(np.ravel(i)[0]) for i in np.ravel(idx)] for idx in (x.integer_idx, x.boolean_idx)]
 
 
-def _cones(dims: ConeDims) -> tuple[Cones, Matrix]:
-    """Return the cones, and the map that rotates the first two entries of second-order ones."""
+def _cones(dims: ConeDims, n_linear: int) -> tuple[Cones, Balance]:
+    """Return the cones, and the map on all rows that rotates the second-order ones."""
     each: list[Cone] = [RotatedSecondOrder(size) for size in dims.soc]
     each += [Semidefinite(order * (order + 1) // 2, order) for order in dims.psd]
     each += [Exponential(3)] * dims.exp
     each += [Power(3, (float(power), 1 - float(power))) for power in dims.p3d]
     each += [Power(len(powers) + 1, tuple(powers)) for powers in dims.pnd]
-    cones, first = Cones(each), np.cumsum([0, *dims.soc])[:-1]
-    diagonal = np.ones(cones.size)
-    diagonal[first + 1] = -1
-    others = (np.ones(2 * len(first)), (np.append(first, first + 1), np.append(first + 1, first)))
-    return cones, sparse.csr_array(others, (cones.size,) * 2) + sparse.diags_array(diagonal)
+    cones, first = Cones(each), n_linear + np.cumsum([0, *dims.soc])[:-1]
+    size = n_linear + cones.size
+    rotation = Balance(np.ones(size), np.arange(size), np.zeros(size))
+    rotation.diagonal[first + 1] = -1
+    rotation.target[first], rotation.target[first + 1] = first + 1, first
+    rotation.share[first] = rotation.share[first + 1] = 1
+    return cones, rotation
 
 
-def _as_bounds(matrix: Matrix, sides: Array, equal: Mask, lower: Array, upper: Array) -> Mask:
-    """Move the rows of one entry into the bounds, in place, and say which they are."""
-    row, column, values = entries(matrix)
-    single = np.bincount(row, minlength=len(sides)) == 1
-    row, column, values = (part[single[row]] for part in (row, column, values))
+def _tighten(singles: Entries, sides: Array, equal: Mask, lower: Array, upper: Array) -> None:
+    """Move rows of one entry into the bounds, in place."""
+    row, column, values = singles
     bounds = sides[row] / values + 0.0
     np.minimum.at(upper, column, np.where(equal[row] | (values > 0), bounds, np.inf))
     np.maximum.at(lower, column, np.where(equal[row] | (values < 0), bounds, -np.inf))
     touching = np.isclose(lower, upper, rtol=1e-15, atol=0) & (lower > upper)  # by the division
     upper[touching] = lower[touching]
-    return np.asarray(single)
 
 
-def _of_bounds(matrix: Matrix, sides: Array, equal: Mask, reduced: Array) -> Array:
+def _of_bounds(singles: Entries, sides: Array, equal: Mask, reduced: Array) -> Array:
     """Give each variable's reduced cost to the tightest of its one-entry rows on that side."""
-    row, column, values = entries(matrix)
+    row, column, values = singles
     shares, direction = reduced[column] / values, np.sign(reduced[column])
     limits = np.where(equal[row] | (shares > 0), direction * sides[row] / values, np.inf)
     order = np.lexsort([-row, limits, column])  # the last of equal rows is the user's, if any is
@@ -226,7 +244,10 @@ def _of_bounds(matrix: Matrix, sides: Array, equal: Mask, reduced: Array) -> Arr
     return multipliers
 
 
-def _column_names(maps: Affine, name: Callable[[int], str]) -> Callable[[int], str]:
-    output, column, _ = entries(maps.matrix)
+def _column_names(
+    output: Indices, column: Indices, name: Callable[[int], str]
+) -> Callable[[int], str]:
+    order = np.argsort(output, kind="stable")
+    output, column = output[order], column[order]
     first = dict(zip(column[::-1].tolist(), output[::-1].tolist(), strict=True))
     return lambda j: name(first[j]) if j in first else "an auxiliary variable"

@@ -203,15 +203,21 @@ class Semidefinite(Cone):
         return clarabel.PSDTriangleConeT(self.order)
 
 
-@lru_cache(maxsize=64)
-def _plane_entries(cone: Cone) -> tuple[int, tuple[Indices, Indices, Array]]:
-    """Return the number of a cone's `planes`, and their entries."""
+@lru_cache(maxsize=8)  # a problem that is solved again has the same cones
+def _planes(cones: tuple[Cone, ...]) -> Matrix:
     from scipy import sparse
 
-    small = cone.size <= SMALL_CONE
-    identity = np.eye(cone.size) if small else sparse.eye_array(cone.size, format="csr")
-    planes = stack_rows(cone.planes(identity))
-    return planes.shape[0], entries(planes)
+    product, parts, count = Cones(cones), [], 0
+    for cone, places in product.stacks:
+        small = cone.size <= SMALL_CONE
+        identity = np.eye(cone.size) if small else sparse.eye_array(cone.size, format="csr")
+        own = stack_rows(cone.planes(identity))
+        row, column, values = entries(own)
+        rows = count + row + own.shape[0] * np.arange(len(places))[:, None]
+        parts.append((rows.ravel(), places[:, column].ravel(), np.tile(values, len(places))))
+        count += own.shape[0] * len(places)
+    row, column, values = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.csr_array((values, (row, column)), shape=(count, product.size))
 
 
 class Cones:
@@ -222,25 +228,26 @@ class Cones:
         starts: dict[Cone, list[int]] = {}
         for cone, start in zip(each, np.cumsum([0, *(c.size for c in each)]), strict=False):
             starts.setdefault(cone, []).append(start)
-        self._stacks = [(c, np.add.outer(s, np.arange(c.size))) for c, s in starts.items()]
+        # Each kind of cone, with the places of the entries of every cone of that kind.
+        self.stacks = [(c, np.add.outer(s, np.arange(c.size))) for c, s in starts.items()]
 
     def dual_feasible(self, y: Array) -> Array:
         planes = np.empty(self.size)
-        for cone, places in self._stacks:
+        for cone, places in self.stacks:
             planes[places] = cone.dual_feasible(y[places])
         return planes
 
     def supporting(self, slacks: Array, terms: Array) -> Array:
         """Return a plane for each cone, which cuts its slacks off if they are outside."""
         planes, sizes = np.empty(self.size), np.maximum(terms, TINY)
-        for cone, places in self._stacks:
+        for cone, places in self.stacks:
             planes[places] = cone.supporting(slacks[places], sizes[places])
         return planes
 
     def misses(self, slacks: Array, terms: Array) -> Array:
         """Return, in each cone's first entry, by what share of its terms a plane cuts it off."""
         missed, sizes = np.zeros(self.size), np.maximum(terms, TINY)
-        for cone, places in self._stacks:
+        for cone, places in self.stacks:
             planes = cone.supporting(slacks[places], sizes[places])
             depth = -(planes * slacks[places]).sum(axis=1)
             missed[places[:, 0]] = depth / (np.abs(planes) * sizes[places]).sum(axis=1)
@@ -249,16 +256,7 @@ class Cones:
     @cached_property
     def planes(self) -> Matrix:
         """A few planes of each cone, as the rows of a sparse matrix."""
-        from scipy import sparse
-
-        parts, count = [], 0
-        for cone, places in self._stacks:
-            height, (row, column, values) = _plane_entries(cone)
-            rows = count + row + height * np.arange(len(places))[:, None]
-            parts.append((rows.ravel(), places[:, column].ravel(), np.tile(values, len(places))))
-            count += height * len(places)
-        row, column, values = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.csr_array((values, (row, column)), shape=(count, self.size))
+        return _planes(tuple(self.each))
 
     @cached_property
     def firsts(self) -> Indices:
@@ -272,7 +270,7 @@ class Cones:
         The cones' slacks are the last, and any before them are linear.
         """
         balance = Balance(1 / sizes, np.arange(len(sizes)), np.zeros(len(sizes)))
-        for cone, own in self._stacks:
+        for cone, own in self.stacks:
             places = own + (len(sizes) - self.size)
             balance.diagonal[places], others = cone.balance(sizes[places])
             for (i, j), values in others.items():

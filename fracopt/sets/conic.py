@@ -8,7 +8,7 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import EPSILON, Array, Mask
+from fracopt.core.arrays import EPSILON, Array
 from fracopt.core.errors import LimitReached, UnboundedSetError
 from fracopt.core.oracle import OracleAnswer
 from fracopt.sets.clarabel import Model
@@ -57,16 +57,14 @@ class ConicEngine(Engine):
             raise LimitReached
         return attempt
 
-    def without_dust(self, x: Array, columns: Mask, share: float) -> Array | None:
+    def without_dust(self, x: Array, shares: Array | float) -> Array | None:
         """Return a point of the set next to x, whose entries that are nearly at a bound are at it.
 
-        Zero counts as a bound. Only the chosen columns are rounded, by `share` of their units.
+        Zero counts as a bound, and near means within these shares of each variable's unit.
         """
-        units = self.scaling.units
-        rounded = snapped(self.program, x, share * units * columns)
-        held = columns & (rounded == 0)
-        moved = projected(self.program, rounded, (np.abs(x) + units) * ~held, 10 * self.clean)
-        point = super()._judged(moved, self.scaling)
+        rounded = snapped(self.program, x, shares * self.scaling.units)
+        moved = projected(self.program, rounded, np.abs(rounded), 10 * self.clean)
+        point = self._measure(moved)
         return point.x if self._is_point(point) else None
 
     def centre(self) -> Array:

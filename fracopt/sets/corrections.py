@@ -70,7 +70,7 @@ def shrunk(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
     for _ in range(MAX_NESTING):
         shares = np.bincount(pair, -y[row] * values, len(pairs))  # of the reduced costs
         reduced = costs + np.bincount(column, shares, len(costs))
-        noise = program.rounding / 4 * np.bincount(column, np.abs(shares), len(costs))
+        noise = program.rounding / 4 * (np.abs(y) @ program.magnitudes)
         wrong = (reduced > noise) & high | (reduced < -noise) & low
         guilty = wrong[column] & (shares * reduced[column] > 0)
         if not guilty.any():

@@ -38,6 +38,8 @@ MAGNIFIED = 1e3
 
 #: The dual values of cvxpy constraints, by their ids.
 Duals: TypeAlias = dict[int, Array]
+#: The row, the column and the value of each entry of a matrix.
+Entries: TypeAlias = tuple[Indices, Indices, Array]
 
 
 class Gap(NamedTuple):
@@ -82,7 +84,7 @@ class Program:
         return abs(self.matrix)
 
     @cached_property
-    def entries(self) -> tuple[Indices, Indices, Array]:
+    def entries(self) -> Entries:
         return entries(self.matrix)
 
     @cached_property

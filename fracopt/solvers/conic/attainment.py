@@ -26,12 +26,17 @@ def check_attained(search: ConicSearch) -> None:
     """Mark the best point if it only approaches a supremum. Raise if there is no finite one."""
     problem = search.problem
     check_nearest_pole(search)
-    if problem.original is None or not search.closed:
-        follow_rays(search)
     if problem.original is not None:
         size = len(problem.program.lower)
         tau = Affine(np.eye(1, size, size - 1), np.zeros(1), (size,))
         _examine(search, problem, tau)
+    # Where the outer function levels off, a closed gap can still leave the ratio far to go.
+    if (
+        problem.original is None
+        or not search.closed
+        or (problem.is_single and not problem.outer.affine)
+    ):
+        follow_rays(search)
     if len(problem.vanishing) and problem.integer is None and search.best and search.best.attained:
         _examine(search, problem.unscaled, problem.unscaled.vanishing)
 

@@ -25,6 +25,8 @@ TOLERANCE = 1e-10
 #: The numerator is raised by this share of its size. The multipliers then prove that ``s - r t`` is
 #: negative with room to spare, which bounds the ratio even if t has no known positive floor.
 RAISE = 2e-7
+#: If that size is guessed this many times too large, the bound is loose and the solve is repeated.
+MISJUDGED = 4.0
 #: On an unbounded set, tau gets this share of the largest cost, so that a finite point wins a tie.
 TIE_BREAK = 1e-8
 #: So many of the largest entries of x are each moved outward, to see if the objective still rises.
@@ -56,7 +58,8 @@ def solve_at_once(search: ConicSearch) -> bool:
         guess = _numerator_size(problem)
         answer = _solve_on_bounded_set(problem, RAISE * guess)
         size = guess if answer is None else abs(float(problem.s(answer.z)[0]))
-        if answer is not None and (guess > 2 * size or (answer.highest == np.inf and guess < size)):
+        too_small = answer is not None and answer.highest == np.inf and guess < size
+        if too_small or guess > MISJUDGED * size:
             search.count_calls()
             answer = _solve_on_bounded_set(problem, RAISE * size) or answer
     search.count_calls()
