@@ -43,7 +43,8 @@ def test_a_backtest_that_is_fed_its_own_answers(solves):
         assert (result.status, len(solves)) == (fo.Status.OPTIMAL, 1)
         transformed = cp.Problem(cp.Maximize(returns @ y), [cp.norm(risk @ y) <= 1, *by_hand])
         assert result.value == pytest.approx(transformed.solve(solver=cp.CLARABEL), rel=1e-5)
-        assert not has_dust(held := result.x)
+        held = result.x
+        assert not has_dust(held)
 
 
 def test_the_tangency_portfolio_with_short_sales(solves):
