@@ -128,8 +128,12 @@ MAXIMIN = Method(
     "solvers.oracle.maximin:solve_maximin", _needs_exact_oracle,
 )  # fmt: skip
 CONCAVE = Method(
-    "frank_wolfe", "Frank-Wolfe", "oracle", ("linear", "concave"),
+    "frank_wolfe", "Frank-Wolfe", "oracle", ("linear", "concave", "concave with kinks"),
     "solvers.oracle.frank_wolfe:solve_smooth", _needs_exact_oracle,
+)  # fmt: skip
+KINKED = Method(
+    "cutting_planes", "cutting planes", "oracle", ("concave with kinks",),
+    "solvers.oracle.cutting_planes:solve_kinked", _needs_exact_oracle,
 )  # fmt: skip
 SMOOTH = replace(CONCAVE, kinds=("general",), objection=_cannot_be_proven)
 LOCAL_SUM = replace(CONCAVE, description="Frank-Wolfe on the sum itself", kinds=SUMS, local=True)
@@ -179,7 +183,7 @@ SCIP: Method[CvxpyModel | RestatedProblem] = Method(
 
 #: In order of preference. A local method stands before the one that proves its kinds.
 METHODS: tuple[Method[Any], ...] = (
-    *(ONE_CALL, DINKELBACH, MAXIMIN, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
+    *(ONE_CALL, DINKELBACH, MAXIMIN, KINKED, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
     *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, BENSON, CONIC_TREE, ROUNDING, INTEGER_TREE),
     *(GENERAL, SCIP),
 )

@@ -75,6 +75,7 @@ class Composite(ABC):
     terms: Affine
     outcomes_per_part = 1  # 2 for ratios, each of which has a numerator and a denominator
     user_defined = False  # a Python function: slow, and its curvature is taken on trust
+    kinked = False  # it takes a minimum or an absolute value, and is no minimum of ratios
 
     @property
     def shape(self) -> Shape:
@@ -130,6 +131,7 @@ class Scaled(Composite):
     def __init__(self, inner: Composite, factor: float, shift: float = 0.0) -> None:
         self.inner, self.factor, self.shift, self.terms = inner, factor, shift, inner.terms
         self.outcomes_per_part, self.user_defined = inner.outcomes_per_part, inner.user_defined
+        self.kinked = inner.kinked
 
     @property
     def curvature(self) -> Curvature:

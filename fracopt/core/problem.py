@@ -23,6 +23,7 @@ Kind: TypeAlias = Literal[
     "sum of ratios",
     "minimum of ratios",
     "concave",
+    "concave with kinks",
     "general",
     "constrained",
 ]
@@ -118,7 +119,9 @@ def kind_of(f: object) -> Kind:
         return "minimum of ratios"
     if not isinstance(f, Composite):
         return "general"
-    return "concave" if is_concave(f) else "general"
+    if not is_concave(f):
+        return "general"
+    return "concave with kinks" if f.kinked else "concave"
 
 
 def is_one_ratio(f: Any) -> bool:

@@ -153,6 +153,7 @@ class Recorded(Composite):
     def __init__(self, metric: BoundFormula, terms: Affine) -> None:
         self.terms, self._metric, self._steps = terms, metric, metric.steps
         self.user_defined = any(step.operation == "apply" for step in self._steps)
+        self.kinked = any(step.operation in SMOOTHED and not step.width for step in self._steps)
 
     @cached_property
     def curvature(self) -> Curvature:

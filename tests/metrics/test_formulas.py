@@ -115,6 +115,27 @@ def test_a_concave_formula_is_proven_as_cvxpy_solves_it():
     assert result.value == pytest.approx(best, abs=1e-5)
 
 
+@pytest.mark.parametrize("n", [3, 6])
+def test_a_concave_formula_with_kinks_is_proven_as_cvxpy_solves_it(n):
+    import cvxpy as cp
+
+    proba = fo.datasets.make_probabilities(80, priors=np.arange(1, n + 1) ** 2)[1]
+    h, supports = cp.Variable(proba.shape, nonneg=True), proba.mean(axis=0)
+    tp, predicted = cp.mean(cp.multiply(h, proba), axis=0), cp.mean(h, axis=0)
+    for formula, twin in [
+        (KINKED["counting error"], cp.sum(tp) - cp.norm1(predicted - supports)),
+        (lambda c: c.tp.sum() + min(c.recall), cp.sum(tp) + cp.min(tp / supports)),
+        (
+            lambda c: np.minimum(c.recall, 0.6).sum() + np.log(c.tp).mean(),
+            cp.sum(cp.minimum(tp / supports, 0.6)) + cp.mean(cp.log(tp)),
+        ),
+    ]:
+        best = cp.Problem(cp.Maximize(twin), [cp.sum(h, axis=1) == 1]).solve()
+        result = fo.ceiling(proba, formula, tol=1e-5)
+        assert result.status is fo.Status.OPTIMAL
+        assert result.value == pytest.approx(best, abs=2e-5)
+
+
 def test_python_min_and_max_work_in_closures_partials_and_methods_and_change_none():
     def lesser(a, b):
         return min(a, b)

@@ -7,7 +7,9 @@ import pytest
 import fracopt as fo
 from fracopt import methods
 from fracopt.core.errors import Unsupported
+from fracopt.core.objective import Composite
 from fracopt.core.options import Options
+from fracopt.core.problem import identity
 from fracopt.solvers.oracle.batched import BatchedProblem
 from fracopt.solvers.oracle.beam import BeamProblem
 
@@ -18,6 +20,16 @@ INSIDE, LATTICE = A + B <= 4 + 1e-12, (A % 1 == 0) & (B % 1 == 0)
 SUM = fo.SumOfRatios([[4, 1], [1, 3]], [[1, 2], [2, 1]], b0=[1, 2])
 BOWL = fo.Objective(lambda x: -(x - 2.5) @ (x - 2.5), lambda x: 5 - 2 * x, "concave")
 WAVE = fo.Objective(lambda x: np.sin(x).sum(), np.cos)
+
+
+class Tent(Composite):
+    terms, curvature, kinked = identity((2,)), "concave", True
+
+    def outer(self, x):
+        return x[..., 0] - 2 * np.abs(x[..., 1] - 1)
+
+    def outer_gradient(self, x):
+        return np.stack([np.ones(x.shape[:-1]), -2 * np.sign(x[..., 1] - 1)], axis=-1)
 
 
 def polytope(**more):
@@ -49,6 +61,7 @@ PROBLEMS = {
     "least": on_set(SUM.min(), np.minimum(FIRST, SECOND)),
     "sum": on_set(SUM, FIRST + SECOND),
     "concave": on_set(BOWL, DISC),
+    "kinked": on_set(Tent(), A - 2 * np.abs(B - 1)),
     "smooth": on_set(WAVE, np.sin(A) + np.sin(B)),
     "constrained": on_set(SUM[0], FIRST, INSIDE & (DISC >= -2), [fo.at_least(BOWL, -2)]),
     "integer ratio": on_set(SUM[1], SECOND, INSIDE & LATTICE, integrality=1),
