@@ -27,7 +27,7 @@ def solve_problem(problem: cp.Problem, options: Options) -> Result[Mixture]:
     try:
         with _MEMORIES.setdefault(problem, Memory()).in_use():
             model = CvxpyModel(problem)
-            result = methods.solve(model, options)
+            result = methods.solve(model, model.real_options(options))
     except EmptySetError as error:
         outcome.report_error(problem, error)
         limit = options.time_limit
@@ -36,6 +36,6 @@ def solve_problem(problem: cp.Problem, options: Options) -> Result[Mixture]:
     except (UnboundedSetError, PoleError) as error:
         outcome.report_error(problem, error)
         raise
-    model.unpack(result)
+    result = model.unpack(result)
     outcome.report_result(problem, result, model.duals)
     return result

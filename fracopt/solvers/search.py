@@ -102,6 +102,11 @@ class Search:
         return self._state.bound
 
     @property
+    def condition(self) -> str:
+        """What the bounds depend on, in words that can follow "The bound holds"."""
+        return ", and ".join(self._state.conditions)
+
+    @property
     def relative_gap(self) -> float:
         """The gap that `rtol` allows at the best value, or that float64 cannot resolve there."""
         size = abs(self.value)
@@ -179,6 +184,11 @@ class Search:
     def subsearch(self, n_starts: int) -> Search:
         """Return a local search with its own best point and bound, and no history."""
         options = replace(self.options, certify=False, n_starts=n_starts, x0=None, max_iter=None)
+        return Search(_State(self._state.problem, options, self.rng, self._state))
+
+    def subproof(self) -> Search:
+        """Return a search with its own best point and bound, no x0, and no history."""
+        options = replace(self.options, x0=None)
         return Search(_State(self._state.problem, options, self.rng, self._state))
 
     def relaxation(self) -> Search:

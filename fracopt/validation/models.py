@@ -10,24 +10,30 @@ import cvxpy as cp
 import numpy as np
 
 from fracopt import methods
-from fracopt.core.arrays import Array, dense
+from fracopt.core.arrays import Array
 from fracopt.core.errors import EmptySetError
 from fracopt.core.options import Options
 from fracopt.core.result import Status
-from fracopt.modelling.evaluation import TOLERANCE, Evaluator
+from fracopt.modelling.evaluation import TOLERANCE
 from fracopt.modelling.model import CvxpyModel
+from fracopt.modelling.tape import as_array
 from fracopt.validation.findings import Check, judged
 from fracopt.validation.optimum import Bracket
 
 
+def _judged(problem: cp.Problem, x: Array) -> tuple[float, str]:
+    model = CvxpyModel(problem)
+    return model.evaluate(x if model.problem is model.stated else model.real_point("x", x))
+
+
 def value_at(problem: cp.Problem, x: Array) -> float:
     """Return the objective at x, which holds the variables' entries one after another."""
-    return Evaluator(problem)(x)[0]
+    return _judged(problem, x)[0]
 
 
 def feasibility(problem: cp.Problem, x: Array) -> Check:
     """Judge every constraint, attribute and domain."""
-    fault = Evaluator(problem)(x)[1]
+    fault = _judged(problem, x)[1]
     return judged(not fault, fault or "all are met", "evaluated at x")
 
 
@@ -36,7 +42,8 @@ def model_bracket(
 ) -> Bracket:
     """Bracket the maximum of `sign` times the objective."""
     try:
-        proof = methods.solve(CvxpyModel(problem), Options(True, tol=tol, time_limit=time_limit))
+        model, options = CvxpyModel(problem), Options(True, tol=tol, time_limit=time_limit)
+        proof = model.stated_result(methods.solve(model, options))
     except EmptySetError as error:
         return Bracket(high=-math.inf, obstacle=str(error))
     except ValueError as error:
@@ -73,7 +80,7 @@ def _cvxpy_point(problem: cp.Problem) -> Array | None:
             return None
         if twin.status != cp.OPTIMAL:
             return None
-        x = np.concatenate([dense(variable.value).ravel() for variable in problem.variables()])
+        x = np.concatenate([as_array(variable.value).ravel() for variable in problem.variables()])
     return x if feasibility(problem, x).outcome == "passed" else None
 
 
