@@ -10,6 +10,7 @@ nav:
   - problems.md
   - Optimization:
       - models.md
+      - unbounded.md
       - conventions.md
       - solvers.md
       - integers.md

@@ -29,10 +29,13 @@ from fracopt.solvers.stops import NOT_PROVEN, ONLY_ROUNDED, PROVEN_INFEASIBLE, S
 
 if TYPE_CHECKING:
     from fracopt.modelling.model import CvxpyModel
+    from fracopt.modelling.rewriting.forms import RewrittenForm
     from fracopt.solvers.conic.problem import RatioProgram
     from fracopt.solvers.oracle.batched import BatchedProblem
 
-Form: TypeAlias = "OracleProblem | BatchedProblem | RatioProgram | CvxpyModel | RestatedProblem"
+Form: TypeAlias = (
+    "OracleProblem | BatchedProblem | RatioProgram | CvxpyModel | RestatedProblem | RewrittenForm"
+)
 FormT = TypeVar("FormT")
 
 #: The work that a default call spends on a proof, in estimated seconds.
@@ -172,9 +175,25 @@ INTEGER_TREE: Method[RatioProgram] = Method(
     "branch_and_bound", "branch and bound on ratios and variables", "conic", ("integer",),
     "solvers.integer.solver:solve_globally", _too_large,
 )  # fmt: skip
+EIGENVALUE: Method[RewrittenForm] = Method(
+    "eigenvalue", "a generalized eigenvalue", "rewritten", ("eigenvalue",),
+    "modelling.rewriting.eigenvalue:offer_eigenvector",
+)  # fmt: skip
+CASES: Method[RewrittenForm] = Method(
+    "dinkelbach", "Dinkelbach, for each sign of the squared terms", "rewritten", ("cases",),
+    "modelling.rewriting.forms:solve_cases",
+)  # fmt: skip
 GENERAL: Method[CvxpyModel | RestatedProblem] = Method(
     "nonlinear_programming", "local nonlinear programming", "cvxpy", ("general",),
     "modelling.general.solver:solve_locally", local=True,
+)  # fmt: skip
+QUADRATIC_TRANSFORM: Method[RewrittenForm] = Method(
+    "quadratic_transform", "the vector quadratic transform", "sum rate", ("sum rate",),
+    "modelling.rewriting.sum_rate:ascend", local=True,
+)  # fmt: skip
+SURROGATE: Method[Any] = Method(
+    "branch_and_bound", "branch and bound, on an equivalent sum of ratios", "surrogate",
+    ("general",), "modelling.rewriting.surrogates:solve_by_surrogate", heuristic=GENERAL,
 )  # fmt: skip
 SCIP: Method[CvxpyModel | RestatedProblem] = Method(
     "scip", "SCIP's spatial branch and bound", "cvxpy", ("general",),
@@ -185,7 +204,7 @@ SCIP: Method[CvxpyModel | RestatedProblem] = Method(
 METHODS: tuple[Method[Any], ...] = (
     *(ONE_CALL, DINKELBACH, MAXIMIN, KINKED, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
     *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, BENSON, CONIC_TREE, ROUNDING, INTEGER_TREE),
-    *(GENERAL, SCIP),
+    *(EIGENVALUE, CASES, QUADRATIC_TRANSFORM, GENERAL, SURROGATE, SCIP),
 )
 
 # These run only when they are asked for: by name, by `beam_f`, and by `tune`.
@@ -259,7 +278,7 @@ def _classify(
         try:
             ratios = problem.ratio_program()
         except Unsupported as objection:
-            return forms, [str(objection)]
+            return forms | problem.rewritten_forms(search.options), [str(objection)]
     if ratios.integer is None and (
         affine := matrices.oracle_problem(ratios, problem.shape, problem.sense)
     ):

@@ -25,14 +25,15 @@ def dense(matrix: Matrix) -> Array:
     return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix, dtype=np.float64)
 
 
-def entries(matrix: Matrix) -> tuple[Any, Any, Array]:
+def entries(matrix: Matrix) -> tuple[Indices, Indices, Array]:
     """Return the row, the column and the value of each nonzero entry, row by row."""
     if not is_sparse(matrix):
         rows, columns = matrix.nonzero()
         return rows, columns, matrix[rows, columns]
-    listed = matrix.tocsr().tocoo()
-    kept = listed.data != 0
-    return listed.row[kept], listed.col[kept], listed.data[kept]
+    compressed = matrix.tocsr()
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(compressed.indptr))
+    kept = compressed.data != 0
+    return rows[kept], compressed.indices[kept].astype(np.intp), compressed.data[kept]
 
 
 def stack_rows(matrices: list[Matrix]) -> Matrix:

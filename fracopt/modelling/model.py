@@ -85,12 +85,14 @@ class CvxpyModel:
 
     def find_duals(self, best: Candidate) -> None:
         """Find the duals at a point that is optimal or stationary."""
-        if self.integer or not best.attained or not self.problem.constraints:
+        point = best.source if isinstance(best.source, Point) else None
+        # For one ratio, the homogeneous program has multipliers even if x only approaches them.
+        has_multipliers = best.attained or (point is not None and point.y is not None)
+        if self.integer or not has_multipliers or not self.problem.constraints:
             return
         if best.duals is not None:
             self.duals = best.duals()
         elif self._reading is not None:
-            point = best.source if isinstance(best.source, Point) else None
             self.duals = self._reading.duals(best.x, point)
         if self._real is not None:
             self.duals = self._real.stated_duals(self.duals)

@@ -298,7 +298,7 @@ class Search:
         sentences = [message]
         if not best.attained:
             sentences.append("No point attains this optimum, and x only approaches it.")
-        if condition := ", and ".join(state.conditions) if bound < math.inf else "":
+        if condition := self.condition if bound < math.inf else "":
             sentences.append(f"The bound holds {condition}.")
         if state.descriptions:
             sentences.append(f"Method: {'; then '.join(state.descriptions)}.")
