@@ -4,8 +4,6 @@ Each of Dinkelbach's steps costs as much as this whole program there. Its answer
 the level and the basis from which those steps then prove the optimum on the set's own data.
 """
 
-from typing import Any
-
 import highspy
 import numpy as np
 
@@ -22,7 +20,7 @@ _LOWER, _BASIC, _UPPER = (
 
 def best_basis(
     matrix: Matrix, sides: Array, n_equal: int, bounds: Array, ratio: Array, seconds: float
-) -> tuple[Array, Any] | None:
+) -> tuple[Array, highs.Basis] | None:
     """Return the best vertex and its basis, if one is found.
 
     `ratio` has the coefficients of the numerator and of the denominator, each followed by its
@@ -35,15 +33,15 @@ def best_basis(
         return None
     signs = 2.0 * side - 1
     own = sparse.csr_array((signs, (np.arange(len(side)), column)), (len(side), n))
-    ends = np.append(sides, signs * bounds[side, column])
-    rows = sparse.hstack([sparse.vstack([sparse.csr_array(matrix), own]), -ends[:, None]])
+    limits = np.append(sides, signs * bounds[side, column])
+    rows = sparse.hstack([sparse.vstack([sparse.csr_array(matrix), own]), -limits[:, None]])
     numerator, denominator = ratio / np.abs(ratio).max(axis=1, keepdims=True).clip(min=1e-300)
-    least = np.where(np.arange(len(ends)) < n_equal, 0.0, -np.inf)
+    least = np.where(np.arange(len(limits)) < n_equal, 0.0, -np.inf)
     lower, upper = np.where(bounds == 0, 0.0, [[-np.inf], [np.inf]])
     model = highs.linear_program(
         sparse.vstack([rows, denominator[None]], format="csr"),
         np.append(least, 1.0),
-        np.append(0 * ends, 1.0),
+        np.append(0 * limits, 1.0),
         np.append(lower, 0.0),
         np.append(upper, np.inf),
     )

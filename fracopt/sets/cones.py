@@ -207,16 +207,16 @@ class Semidefinite(Cone):
 def _planes(cones: tuple[Cone, ...]) -> Matrix:
     from scipy import sparse
 
-    product, parts, count = Cones(cones), [], 0
+    product, blocks, count = Cones(cones), [], 0
     for cone, places in product.stacks:
         small = cone.size <= SMALL_CONE
         identity = np.eye(cone.size) if small else sparse.eye_array(cone.size, format="csr")
         own = stack_rows(cone.planes(identity))
         row, column, values = entries(own)
         rows = count + row + own.shape[0] * np.arange(len(places))[:, None]
-        parts.append((rows.ravel(), places[:, column].ravel(), np.tile(values, len(places))))
+        blocks.append((rows.ravel(), places[:, column].ravel(), np.tile(values, len(places))))
         count += own.shape[0] * len(places)
-    row, column, values = map(np.concatenate, zip(*parts, strict=True))
+    row, column, values = map(np.concatenate, zip(*blocks, strict=True))
     return sparse.csr_array((values, (row, column)), shape=(count, product.size))
 
 

@@ -251,7 +251,7 @@ class Engine(ABC):
             return self._answer(costs, self._known, bound, caveat=cause)
         if any(attempt.status == "infeasible" for attempt in seen):
             raise EmptySetError(
-                f"The set is empty, by the word of {self.solver}, or too thin for floating point."
+                f"The set is empty if {self.solver} is right, or else too thin for floating point."
             )
         raise Unsupported(f"{cause}. Rescale its data, and bound its variables.")
 

@@ -11,10 +11,10 @@ import numpy as np
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, entries
 from fracopt.core.errors import LimitReached
+from fracopt.core.problem import identity
 from fracopt.sets.conic import ConicEngine
-from fracopt.sets.integer import engine_for
-from fracopt.sets.program import Program
-from fracopt.solvers.conic.problem import Hypograph, Point, RatioProgram
+from fracopt.sets.program import Program, from_entries
+from fracopt.solvers.conic.problem import Hypograph, Point, RatioProgram, engine_of
 
 #: The relative step of the finite differences that give the outer function's slopes.
 STEP = 1e-6
@@ -96,17 +96,17 @@ def _linearized_levels(problem: RatioProgram, ratios: Array) -> Hypograph:
     if here is None or below is None:
         raise ValueError("No ratios reach the objective's own value.")
     asked, count = np.isfinite(below), len(ratios)
-    rows = np.column_stack([-np.eye(count)[asked], (here[asked] - below[asked]) / step])
-    free, each = (
-        np.full(count + 1, np.inf),
-        Affine(np.eye(count + 1), np.zeros(count + 1), (count + 1,)),
-    )
-    return Hypograph(Program(rows, -here[asked], 0, -free, free), each[:-1], each[-1])
+    slopes, index = (here[asked] - below[asked]) / step, np.flatnonzero(asked)
+    rows = np.tile(np.arange(len(index)), 2)
+    columns, values = np.append(index, 0 * index + count), np.append(-np.ones(len(index)), slopes)
+    matrix = from_entries(rows, columns, values, (len(index), count + 1))
+    free, each = np.full(count + 1, np.inf), identity((count + 1,))
+    return Hypograph(Program(matrix, -here[asked], 0, -free, free), each[:-1], each[-1])
 
 
 def _solved(program: Program, costs: Array) -> tuple[float, Array]:
     """Return a linear function's maximum, and the rows' multipliers."""
-    engine = engine_for(program)
+    engine = engine_of(program)
     if isinstance(engine, ConicEngine):
         attempt = engine.once(costs, 1e-10)
         z, y = (attempt.x, attempt.y) if attempt.status == "solved" else (None, None)

@@ -1,6 +1,7 @@
 """Directions in which x can move without end, chosen where the objective may rise along them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Mask, entries
 from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.ratios import ratio_ends
+from fracopt.sets.linear import LinearEngine
 from fracopt.sets.program import Program, from_entries
 from fracopt.solvers.conic.problem import RatioProgram, engine_of
 
@@ -37,13 +39,15 @@ class Rays:
         self._x = problem.x.scaled(1 / self.units)
         self._low, self._high = np.isinf(problem.x.enclose(program.ranges))
         lower, upper = np.where(np.isinf(program.ranges), [[-np.inf], [np.inf]], 0.0)
-        if problem.has_curved_terms and program.cones.size:
+        zeros = np.zeros(len(program.sides))
+        self._cone = replace(program, sides=zeros, lower=lower, upper=upper, known=None)
+        self._polyhedral = self._cone
+        if program.cones.size:
             row, column, values, sides = program.inequalities
             matrix = from_entries(row, column, values, (len(sides), len(lower)))
-            self._cone = Program(matrix, np.zeros(len(sides)), 0, lower, upper)
-        else:
-            zeros = np.zeros(len(program.sides))
-            self._cone = replace(program, sides=zeros, lower=lower, upper=upper, known=None)
+            self._polyhedral = Program(matrix, np.zeros(len(sides)), 0, lower, upper)
+        if problem.has_curved_terms:
+            self._cone = self._polyhedral
 
     def toward(self, away: Array) -> Array | None:
         """Return the ray that is most like the large entries of a step."""
@@ -56,6 +60,9 @@ class Rays:
 
     def promising(self, away: Array) -> Iterator[Array]:
         """Yield distinct rays: along a step, for ratios with no upper bound, and along the axes."""
+        with suppress(Unsupported):
+            if LinearEngine(self._polyhedral).is_bounded(self._problem.x):
+                return
         seen: list[Array] = []
         for ray in self._candidates(away):
             if ray is not None and not any(np.allclose(ray, other, 1e-6, 0) for other in seen):

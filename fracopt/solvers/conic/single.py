@@ -48,20 +48,7 @@ class Answer(NamedTuple):
 def solve_at_once(search: ConicSearch) -> bool:
     """Return whether one solve settles the problem. Its point and bound are kept in any case."""
     problem = search.problem
-    if problem.constant_denominator[0]:
-        answer = _solve_convex(problem)
-    elif np.isinf(problem.x.enclose(problem.program.ranges)).any():
-        answer = _solve_on_unbounded_set(problem)
-    elif problem.bounds[0, 1, 0] > 0:
-        answer = _solve_on_bounded_set(problem, 0.0)
-    else:
-        guess = _numerator_size(problem)
-        answer = _solve_on_bounded_set(problem, RAISE * guess)
-        size = guess if answer is None else abs(float(problem.s(answer.z)[0]))
-        too_small = answer is not None and answer.highest == np.inf and guess < size
-        if too_small or guess > MISJUDGED * size:
-            search.count_calls()
-            answer = _solve_on_bounded_set(problem, RAISE * size) or answer
+    answer = _solve(problem)
     search.count_calls()
     if answer is None:
         return False
@@ -86,11 +73,25 @@ def solve_at_once(search: ConicSearch) -> bool:
     return settled
 
 
+def _solve(problem: RatioProgram) -> Answer | None:
+    if problem.constant_denominator[0]:
+        return _solve_convex(problem)
+    if np.isinf(problem.x.enclose(problem.program.ranges)).any():
+        return _solve_on_unbounded_set(problem)
+    if problem.bounds[0, 1, 0] > 0:
+        return _solve_on_bounded_set(problem, 0.0)
+    guess = float(problem.s.absolute()(_sizes(problem))[0])
+    if (answer := _solve_on_bounded_set(problem, RAISE * guess)) is None:
+        return None
+    size = abs(float(problem.s(answer.z)[0]))
+    if guess > MISJUDGED * size or (guess < size and answer.highest == np.inf):
+        return _solve_on_bounded_set(problem, RAISE * size) or answer
+    return answer
+
+
 def _solve_convex(problem: RatioProgram) -> Answer | None:
-    engine, costs = (
-        engine_of(problem.program, problem.engine.scaling),
-        problem.s.direction(np.ones(1)),
-    )
+    engine = engine_of(problem.program, problem.engine.scaling)
+    costs = problem.s.direction(np.ones(1))
     attempt = engine.once(costs, TOLERANCE)
     if attempt.x is None or attempt.y is None:
         return None
@@ -101,7 +102,7 @@ def _solve_convex(problem: RatioProgram) -> Answer | None:
 def _transformed(problem: RatioProgram) -> tuple[Program, Array, Array, float]:
     """Return the program in (y, tau), the coefficients of s and t there, and the value of t."""
     s, t = (np.append(m.direction(np.ones(1)), m.offset) for m in (problem.s, problem.t))
-    t_size = float(power_of_two(np.abs(t * np.append(_sizes(problem), 1.0)).max()))
+    t_size = float(power_of_two(np.abs(t * np.append(_sizes(problem), 1.0)).max() or 1.0))
     return homogeneous_program(problem.program, t / t_size), s, t, t_size
 
 
@@ -154,19 +155,12 @@ def _solve_on_unbounded_set(problem: RatioProgram) -> Answer | None:
 
 def _sizes(problem: RatioProgram) -> Array:
     """Guess each variable's size: its range, scaled down to what the equalities leave room for."""
-    program = problem.program
+    program, units = problem.program, problem.engine.scaling.units
     sizes = np.abs(program.ranges).max(axis=0)
-    sizes = np.fmin(sizes, ORDINARY * problem.engine.scaling.units)
-    sizes = np.where(
-        np.isfinite(program.ranges).all(axis=0) & (sizes > 0), sizes, problem.engine.scaling.units
-    )
+    sizes = np.where((sizes > 0) & (sizes < np.inf), np.minimum(sizes, ORDINARY * units), units)
     sides, terms = (part[: program.n_equal] for part in (program.sides, program.magnitudes @ sizes))
     given = (sides != 0) & (terms > 0)
     return np.asarray(sizes * np.min(np.abs(sides[given]) / terms[given], initial=1.0))
-
-
-def _numerator_size(problem: RatioProgram) -> float:
-    return float(problem.s.absolute()(_sizes(problem))[0])
 
 
 def _target_gap(search: ConicSearch, ratio: float, bound: float) -> float:
