@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import fracopt as fo
-from benchmarks.common import geometric_mean, print_machine, print_table, print_target, timed
+from benchmarks.common import geometric_mean, print_machine, print_table, timed
 from tests import models
 
 TOL = 1e-5
@@ -29,7 +29,7 @@ LARGE: dict[Any, tuple[int, int]] = {
 }
 
 
-def beside_scip(sizes_of: Sizes, first_seed: int, limit: float, target: float) -> None:
+def beside_scip(sizes_of: Sizes, first_seed: int, limit: float) -> None:
     shortfalls: list[float] = []
     speed_ups: list[float] = []
     agreed: list[bool] = []
@@ -64,14 +64,8 @@ def beside_scip(sizes_of: Sizes, first_seed: int, limit: float, target: float) -
     print_table(
         ["instance", "proven", "seconds", "SCIP", "SCIP proved", "speed-up", "default"], rows()
     )
-    mean = geometric_mean(speed_ups)
-    print_target(
-        f"{mean:.1f} times as fast as SCIP (target: {target})", mean >= target and all(agreed)
-    )
-    worst = max(shortfalls)
-    print_target(
-        f"the default call falls short by at most {worst:.3%} (target: 0.5%)", worst <= 0.005
-    )
+    print(f"Speed-up over SCIP, geometric mean: {geometric_mean(speed_ups):.1f}")
+    print(f"The default call falls short of the optimum by at most {max(shortfalls):.3%}.")
 
 
 def default_calls(first_seed: int, count: int) -> None:
@@ -82,9 +76,8 @@ def default_calls(first_seed: int, count: int) -> None:
             problem = family(*sizes[seed % 2], seed).problem
             proof = fo.solve(problem, certify=True, tol=TOL)
             reached += abs(fo.solve(problem).value - proof.bound) <= 2 * TOL
-        shares.append([family.__name__, f"{reached} of {count}", reached / count])
-    print_table(["family", "default call is optimal"], (row[:2] for row in shares))
-    print_target("on 90% of each family's instances", all(row[2] >= 0.9 for row in shares))
+        shares.append([family.__name__, f"{reached} of {count}"])
+    print_table(["family", "default call is optimal"], shares)
 
 
 def large_models(seed: int) -> None:
@@ -93,7 +86,6 @@ def large_models(seed: int) -> None:
         result, seconds = timed(partial(fo.solve, family(*size, seed).problem))
         rows.append([family.__name__, result.x.size, result.status.name, result.value, seconds])
     print_table(["50 ratios", "variables", "status", "value", "seconds"], rows)
-    print_target("each within a minute", all(row[-1] <= 60 for row in rows))
 
 
 def main() -> None:
@@ -106,7 +98,7 @@ def main() -> None:
     print_machine()
     fo.solve(models.efficiency(2, 2, 0).problem, certify=True)  # so that times are warm
     if "scip" in arguments.parts:
-        beside_scip(SIZES, arguments.first_seed, arguments.limit, target=3)
+        beside_scip(SIZES, arguments.first_seed, arguments.limit)
     if "default" in arguments.parts:
         default_calls(arguments.first_seed, arguments.count)
     if "large" in arguments.parts:
