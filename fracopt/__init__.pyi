@@ -2,6 +2,7 @@
 
 from fracopt import datasets as datasets
 from fracopt import plot as plot
+from fracopt.classification.estimators.beam import BeamF as BeamF
 from fracopt.classification.estimators.classifier import (
     MetricTunedClassifier as MetricTunedClassifier,
 )

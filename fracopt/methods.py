@@ -215,7 +215,11 @@ ALTERNATION: Method[OracleProblem] = Method(
 )  # fmt: skip
 BEAM_F: Method[OracleProblem] = Method(
     "beam_f", "Benson's alternation, with Frank-Wolfe steps", "oracle", (*SUMS, "general"),
-    "solvers.oracle.beam:from_given_starts", local=True,
+    "solvers.oracle.beam:with_safeguards", local=True,
+)  # fmt: skip
+ALGORITHM_1: Method[OracleProblem] = Method(
+    "beam_f", "BEAM-F's Algorithm 1, as published", "oracle", SUMS,
+    "solvers.oracle.algorithm_1:as_published", local=True,
 )  # fmt: skip
 BATCHED: Method[BatchedProblem] = Method(
     "frank_wolfe", "Frank-Wolfe on the sum itself, with all starts in one batch", "batched",

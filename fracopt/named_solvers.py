@@ -155,7 +155,7 @@ def alternating_maximization(
     oracle: Oracle,
     *,
     n_starts: int | None = None,
-    variant: Variant = "corrective",
+    variant: Variant = "pairwise",
     x0: ArrayLike | None = None,
     tol: float | None = None,
     rtol: float | None = None,
@@ -166,9 +166,9 @@ def alternating_maximization(
 ) -> Result[Mixture]:
     """Find a good local maximum of a sum of ratios: the solver at the heart of BEAM-F.
 
-    The paper's variants alternate ``u = Biconcave(f).best_u(x)`` with Frank-Wolfe steps on x; the
-    default takes a shortcut to the same kind of limit. The value never falls, and the limit is a
-    stationary point. No number of starts proves it optimal; `branch_and_bound` does.
+    It alternates ``u = Biconcave(f).best_u(x)`` with Frank-Wolfe steps on x. The value never falls,
+    and the limit is a stationary point. No number of starts proves it optimal; `branch_and_bound`
+    does. Where the sum is nearly flat the steps are short, and `maximize` is much faster.
 
     Parameters
     ----------
@@ -179,9 +179,9 @@ def alternating_maximization(
     n_starts
         The number of starts. They share the oracle's answers.
     variant
-        ``"vanilla"`` and ``"pairwise"`` take such Frank-Wolfe steps on the concave form, as in
-        the paper. ``"corrective"`` does not alternate: between oracle calls it maximizes the sum
-        itself over the stored atoms' weights, which takes far fewer calls.
+        ``"pairwise"`` and the paper's ``"vanilla"`` take such Frank-Wolfe steps on the concave
+        form. ``"corrective"`` does not alternate: between oracle calls it maximizes the sum itself
+        over the stored atoms' weights, which takes far fewer calls.
     x0
         A feasible point to use as the first start.
     tol
@@ -194,7 +194,7 @@ def alternating_maximization(
         Seeds the starts.
     callback
         Called with each `Iterate`; returning True stops the solve. ``detail["start"]`` numbers
-        the start, and ``detail["gap"]`` is the Frank-Wolfe gap.
+        the start, ``detail["gap"]`` is the Frank-Wolfe gap, and ``detail["u"]`` is the best u.
 
     Examples
     --------

@@ -1,7 +1,9 @@
 import math
+from itertools import product
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 from sklearn.metrics import confusion_matrix
 
 import fracopt as fo
@@ -79,6 +81,8 @@ def test_other_sums_of_ratios_work(name):
         ({"metric": "g_mean"}, "sum of ratios"),
         ({"regularization": -1}, "regularization"),
         ({"variant": "away"}, "variant"),
+        ({"inner_iter": 0}, "inner_iter"),
+        ({"as_published": True, "variant": "pairwise"}, "vanilla"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -93,3 +97,101 @@ def test_the_default_call_reaches_an_optimum_inside_a_face():
     assert result.value == pytest.approx(
         fo.ceiling(proba, sample_weight=weights, tol=1e-7).bound, abs=1e-6
     )
+
+
+DEAD_CLASS = [0.772, 0.06, 0.168], [[0.371, 0, 0.629], [0.015, 0.985, 0], [0, 1, 0]]
+TWO_PEAKS = (
+    [0.728, 0.229, 0.043],
+    [[0.971, 0.024, 0.004, 0.001], [0.988, 0, 0, 0.012], [0.029, 0.196, 0.753, 0.022]],
+)
+
+
+@pytest.mark.parametrize(("mass", "proba"), [DEAD_CLASS, TWO_PEAKS])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_default_call_passes_dead_classes_and_lower_peaks(mass, proba, seed):
+    D = fo.DiscreteDistribution(mass, proba)
+    best = fo.maximize(fo.Metric("macro_f1").objective(D.supports), D, certify=True)
+    result = fo.beam_f(None, proba, sample_weight=mass, random_state=seed)
+    assert result.value == pytest.approx(best.value, abs=2e-6)
+
+
+def plain_algorithm_1(joint, eta, gains, lam, t_out, t_in, tol):
+    """Yield u, alpha and Gamma at each step. `joint[k, i]` is the mass of row k in class i."""
+    n = eta.shape[1]
+
+    def confusion(G):
+        return joint.T @ np.eye(n)[(eta @ G).argmax(axis=1)]
+
+    def psi(u, C):
+        each = 2 * u * np.sqrt(np.diag(C)) - u**2 * (C.sum(axis=0) + C.sum(axis=1))
+        return each.mean() - lam / 2 * (C**2).sum()
+
+    def gradient(u, C):
+        roots = np.sqrt(np.maximum(np.diag(C), 1e-300))
+        return (np.diag(u / roots) - u[:, None] ** 2 - u**2) / n - lam * C
+
+    def step_size(u, Gamma, C):
+        def slope(alpha):
+            return np.vdot(gradient(u, (1 - alpha) * Gamma + alpha * C), C - Gamma)
+
+        return 0.0 if slope(0) <= 0 else 1.0 if slope(1) >= 0 else brentq(slope, 0, 1, xtol=1e-15)
+
+    Gamma = confusion(np.diag(gains))
+    for _ in range(t_out):
+        first = Gamma
+        u = np.sqrt(np.diag(Gamma)) / (Gamma.sum(axis=0) + Gamma.sum(axis=1))
+        for _ in range(t_in):
+            C, before = confusion(gradient(u, Gamma)), psi(u, Gamma)
+            alpha = step_size(u, Gamma, C)
+            Gamma = (1 - alpha) * Gamma + alpha * C
+            yield u, alpha, Gamma
+            if psi(u, Gamma) - before <= tol:
+                break
+        if psi(u, Gamma) - psi(u, first) <= tol:
+            return
+
+
+@pytest.mark.parametrize(("labelled", "n", "lam"), list(product([True, False], [2, 4], [0, 0.1])))
+def test_as_published_it_takes_the_steps_of_plain_numpy(labelled, n, lam):
+    y, proba = fo.datasets.make_probabilities(400, priors=[8, 4, 2, 1][:n], separation=1)
+    joint = (np.eye(n)[y] if labelled else proba) / len(y)
+    options = {"as_published": True, "regularization": lam, "max_iter": 4, "inner_iter": 3}
+    result = fo.beam_f(y if labelled else None, proba, **options)
+    for start, gains in enumerate([np.ones(n), 1 / joint.sum(axis=0)]):
+        _, *steps = (step for step in result.history if step.detail["start"] == start)
+        plain = plain_algorithm_1(joint, proba, gains, lam, 4, 3, 1e-6)
+        for step, (u, alpha, Gamma) in zip(steps, plain, strict=True):
+            np.testing.assert_allclose(step.detail["u"], u, atol=1e-9)
+            np.testing.assert_allclose(step.x, Gamma, atol=1e-9)
+            assert step.value == pytest.approx(macro_f_of(Gamma))
+            if step.detail["step_size"] not in (0, 1):  # any step to the same matrix is as good
+                assert step.detail["step_size"] == pytest.approx(alpha, abs=1e-6)
+    ends = {step.detail["start"]: step.value for step in result.history}
+    assert (len(ends), result.value) == (5, pytest.approx(max(ends.values())))
+    rules = [joint.T @ np.eye(n)[rule.predict(proba)] for rule in result.mixture.witnesses]
+    np.testing.assert_allclose(np.tensordot(result.mixture.weights, rules, 1), result.x, atol=1e-12)
+
+
+def test_as_published_a_class_that_is_never_predicted_stays_lost():
+    y, proba = sample(priors=[90, 9, 1], separation=0.8)
+    history = fo.beam_f(y, proba, as_published=True).history
+    assert {step.detail["u"][2] for step in history if step.detail["start"] == 0} == {0}
+
+
+@pytest.mark.parametrize("name", ["cohen_kappa", "macro_precision", "error_rate"])
+def test_as_published_it_takes_other_sums_of_ratios(name):
+    metric, result = fo.Metric(name), fo.beam_f(Y, PROBA, name, as_published=True)
+    confusion = expected_confusion(result.mixture, Y, PROBA)
+    assert result.value == pytest.approx(metric.score_confusion(confusion))
+    gain = result.value - metric.score(Y, PROBA.argmax(axis=1))
+    assert (gain if metric.greater_is_better else -gain) >= -1e-12
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_regularization_is_the_papers_lambda(as_published):
+    """One point and two classes leave one unknown, the chance q of predicting the second."""
+    q, eta = np.linspace(0, 1, 100_001), np.array([0.8, 0.2])
+    halves = eta[0] * (1 - q) / (eta[0] + 1 - q) + eta[1] * q / (eta[1] + q)
+    best = q[(halves / 2 - 0.3 / 2 * (eta @ eta) * (q**2 + (1 - q) ** 2)).argmax()]
+    result = fo.beam_f(None, [eta], as_published=as_published, regularization=0.3, tol=1e-12)
+    assert result.x[:, 1].sum() == pytest.approx(best, abs=1e-4)

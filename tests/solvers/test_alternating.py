@@ -88,3 +88,10 @@ def test_the_message_says_whether_benson_s_alternation_ran(variant, monkeypatch)
     result = fo.alternating_maximization(f, fo.Simplex(3), variant=variant, n_starts=1)
     assert ("Method: Benson's alternation" in result.message) == bool(updates)
     assert f"{variant} Frank-Wolfe" in result.message
+
+
+def test_by_default_it_alternates(variant):
+    default = fo.alternating_maximization(THREE, fo.Simplex(3), n_starts=1)
+    named = fo.alternating_maximization(THREE, fo.Simplex(3), n_starts=1, variant=variant)
+    assert (default.message == named.message) == (variant == "pairwise")
+    assert all(step.detail["u"].shape == (3,) for step in default.history)

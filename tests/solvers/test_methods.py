@@ -89,7 +89,7 @@ def assert_sound(result, best):
     assert (result.status is fo.Status.OPTIMAL) == (result.gap <= 1e-6 * max(1, abs(result.value)))
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if name not in ("BEAM_F", "BATCHED")])
+@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"BEAM_F", "ALGORITHM_1", "BATCHED"}))
 def test_a_method_is_right_on_each_problem_that_it_accepts(name, monkeypatch):
     monkeypatch.setattr(methods, "METHODS", (ROWS[name],))
     solved = 0
@@ -117,3 +117,4 @@ def test_the_methods_for_classifiers_are_right_on_a_sum():
     starts = list(map(fo.OracleAnswer, corners))
     beam = BeamProblem(SUM, oracle=X, ratios=SUM, regularization=0, starts=starts)
     assert_sound(methods.solve_by([methods.BEAM_F], beam, Options(variant="pairwise")), best)
+    assert_sound(methods.solve_by([methods.ALGORITHM_1], beam, Options(tol=1e-9)), best)

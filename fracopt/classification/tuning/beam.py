@@ -1,7 +1,7 @@
-"""BEAM-F, as published: Algorithm 1 of Pan et al., with its five starts."""
+"""BEAM-F: the randomized classifier that Pan et al. find, from their five starts."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,25 +11,34 @@ from fracopt.classification.oracles.inputs import read_sample
 from fracopt.classification.oracles.plugin import PlugIn
 from fracopt.classification.oracles.sample import Sample
 from fracopt.classification.rules.decision import RandomizedClassifier, as_classifier
-from fracopt.classification.tuning.smoothing import with_pseudocounts
+from fracopt.classification.rules.goal import Goal
+from fracopt.classification.rules.rule import Rule
+from fracopt.classification.tuning.smoothing import with_denominator_floor, with_pseudocounts
+from fracopt.core.arrays import read_only
 from fracopt.core.checks import (
     RandomState,
     check_affordable,
     check_choice,
+    check_count,
     check_positive,
     generator,
 )
 from fracopt.core.options import Callback, Options
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.problem import SUMS, kind_of
+from fracopt.core.ratios import SumOfRatios
 from fracopt.core.result import Result
 from fracopt.metrics.bound import BoundMetric
 from fracopt.metrics.metric import MetricLike, as_metric, bind
 from fracopt.metrics.space import Cells
+from fracopt.solvers.oracle.alternating import INNER_STEPS
 from fracopt.solvers.oracle.beam import BeamProblem, regularized
 from fracopt.solvers.oracle.steps import STEPS, Variant
 
 N_RANDOM_STARTS = 3
+#: With an exact oracle, the rules that always predict one class are starts too, for this many of
+#: the commonest classes. Local maxima differ in which class gets the points that several want.
+MAX_CONSTANT_STARTS = 10
 #: An expected confusion matrix has no sampling error, so it is smoothed like this many rows.
 POPULATION_SIZE = 1e8
 
@@ -41,14 +50,16 @@ def beam_f(
     *,
     classes: ArrayLike | None = None,
     sample_weight: Any = None,
+    as_published: bool = False,
     regularization: float = 0.0,
     variant: Variant = "vanilla",
     tol: float = 1e-6,
     max_iter: int = 50,
+    inner_iter: int = INNER_STEPS,
     random_state: RandomState = 0,
     callback: Callback | None = None,
 ) -> Result[RandomizedClassifier]:
-    """Run the paper's Algorithm 1, and return its randomized classifier.
+    """Find a randomized classifier by BEAM-F: biconcave programming for the macro F-measure.
 
     It alternates between Benson's u and Frank-Wolfe steps over the plug-in oracle, from five
     starts: argmax, the balanced rule and three random rules. The best run is kept. Nothing is
@@ -60,21 +71,24 @@ def beam_f(
         As for `tune`.
     metric
         Any sum of ratios.
+    as_published
+        Run the paper's Algorithm 1, with only its line 16 corrected. A class that a run stops
+        predicting is then lost to it. By default the metric is smoothed to prevent that, and with
+        an exact oracle there are more starts, and corrective Frank-Wolfe steps finish each run.
     regularization
-        The paper's lambda: subtracts ``lambda / 2 * ||C||^2`` while solving. It needs all n * n
-        cells, which is slower.
+        The paper's lambda. It subtracts ``lambda / 2 * ||C||^2`` from the paper's objective, which
+        is half of the metric. It needs all n * n cells, which is slower.
     variant
-        The Frank-Wolfe step, as for `frank_wolfe`.
+        The Frank-Wolfe step, as for `frank_wolfe`. The paper's is ``"vanilla"``.
     tol
-        A start ends when its gap, or its gain from one update of u, is below this.
-    max_iter
-        The limit on updates of u per start. If the best start reaches it and the oracle is exact,
-        as many corrective Frank-Wolfe steps may follow.
+        A loop ends when its gap, or its gain, is below this.
+    max_iter, inner_iter
+        The paper's T_out and T_in: the limits on updates of u per start, and on Frank-Wolfe steps
+        per update. `max_iter` also limits the corrective steps.
     random_state
         Seeds the random starts.
     callback
-        As for `alternating_maximization`. Steps show the smoothed value, and their points are in
-        the oracle's 2n coordinates unless the metric or the regularizer needs all cells.
+        Called with each `Iterate` of the history; returning True stops the solve.
 
     Returns
     -------
@@ -82,46 +96,84 @@ def beam_f(
         ``x`` is the classifier's expected confusion matrix, and ``value`` the metric of that
         matrix. ``mixture.predict(proba)`` applies the classifier.
 
+        With `as_published`, ``history`` has each start's classifier and each Frank-Wolfe step.
+        There ``x`` is the n-by-n confusion matrix, and ``detail`` holds ``u``, ``step_size``,
+        ``start``, and the loops' counters ``outer`` and ``inner``. Otherwise its steps are as for
+        `alternating_maximization`, with the smoothed or regularized value. Their points are in the
+        oracle's 2n coordinates, unless the metric or the regularizer needs all cells.
+
     Examples
     --------
     >>> import fracopt as fo
     >>> y, proba = fo.datasets.make_probabilities(2000, random_state=0)
-    >>> r = fo.beam_f(y, proba)
+    >>> r = fo.beam_f(y, proba, as_published=True, max_iter=7, inner_iter=7)
     >>> r.value > fo.Metric("macro_f1").score(y, proba.argmax(axis=1))
     True
+    >>> r.history[1].x.shape, r.history[1].detail["u"].shape
+    ((3, 3), (3,))
     >>> r.mixture.predict(proba, random_state=0).shape
     (2000,)
     """
     if regularization != 0:
         check_positive("regularization", regularization)
     check_choice("variant", variant, STEPS)
+    check_count("inner_iter", inner_iter)
+    if as_published and variant != "vanilla":
+        raise ValueError(f"as_published=True takes the paper's vanilla steps, not {variant!r}.")
+    options = Options(False, tol=tol, max_iter=max_iter, callback=callback, variant=variant)
     metric, sample = as_metric(metric), read_sample(y, proba, classes, sample_weight)
-    matrices = Cells(len(sample.classes))
-    bound = bind(metric, sample.truth)
-    bound = bound.on(matrices) if regularization else bound
+    matrices, bound = Cells(len(sample.classes)), bind(metric, sample.truth)
     if kind_of(bound.objective) not in SUMS:
         raise ValueError(f"beam_f needs a sum of ratios, and {metric!r} is not one. Use tune.")
-    f = with_pseudocounts(bound, POPULATION_SIZE if y is None else sample.size)
+    space = matrices if as_published or regularization else bound.least_space
+    bound, size = bound.on(space), POPULATION_SIZE if y is None else sample.size
     absent = sample.supports == 0
-    untuned = absent if absent.any() and y is not None and bound.space != matrices else None
-    oracle = PlugIn(sample.on(matrices if regularization else bound.least_space), untuned)
+    untuned = absent if absent.any() and y is not None and space != matrices else None
+    oracle = PlugIn(sample.on(space), untuned)
 
-    n_starts = 2 + N_RANDOM_STARTS
-    options = Options(
-        False, n_starts, tol=tol, max_iter=max_iter, callback=callback, variant=variant
-    )
-    reward = f if metric.greater_is_better else -f
-    penalized = regularized(reward, regularization)
+    unsmoothed = cast(SumOfRatios, bound.sign * with_denominator_floor(bound, size))
+    if as_published:
+        oracle.sweeps = False  # line 13 takes the plug-in rule, for two classes too
+        objective = ratios = unsmoothed
+    else:
+        ratios = bound.sign * with_pseudocounts(bound, size)
+        objective = regularized(ratios if oracle.heuristic else unsmoothed, 2 * regularization)
     problem = BeamProblem(
-        penalized if metric.greater_is_better else -penalized,
+        objective if metric.greater_is_better else -objective,
         "max" if metric.greater_is_better else "min",
         oracle=oracle,
-        ratios=reward,
-        regularization=regularization,
+        ratios=ratios,
         starts=_starts(oracle, generator(random_state)),
+        further_starts=[] if as_published or oracle.heuristic else _constant_rules(oracle),
+        regularization=regularization,
+        inner_iter=inner_iter,
     )
-    result = methods.solve_by([methods.BEAM_F], problem, options)
-    return _in_matrices(as_classifier(result, oracle.decision), sample, bound.on(matrices))
+    # A number of starts that is given is never cut short for the work that it takes.
+    options = replace(options, n_starts=len(problem.starts) + len(problem.further_starts) + 1)
+    method = methods.ALGORITHM_1 if as_published else methods.BEAM_F
+    result = as_classifier(methods.solve_by([method], problem, options), oracle.decision)
+    return _in_matrices(result, sample, bound.on(matrices))
+
+
+def as_rule(result: Result[RandomizedClassifier], sample: Sample, metric: MetricLike) -> Rule:
+    """Return the classifier that `beam_f` found on a sample as a `Rule`, which can be saved."""
+    goal, matrices = Goal.of(metric, ()), Cells(len(sample.classes))
+    argmax = sample.decision(sample.space.weighting(np.ones((1, matrices.n)))[0])
+    before, after = sample.confusions([argmax]).ravel(), result.x.ravel()
+    shares = sample.supports, matrices.margins(before), matrices.margins(after)
+    return Rule(
+        metric=goal.metric.name,
+        score_before=float(bind(goal.metric, sample.truth).on(matrices).values(before)),
+        score_after=result.value,
+        constraints=(),
+        decisions=result.mixture.witnesses,
+        weights=result.mixture.weights,
+        result=result,
+        _shares=read_only(np.concatenate(shares)),
+        _baseline=argmax,
+        _goal=goal,
+        _ranks=sample.ranks,
+    )
 
 
 def _starts(oracle: PlugIn, rng: np.random.Generator) -> list[OracleAnswer]:
@@ -129,6 +181,14 @@ def _starts(oracle: PlugIn, rng: np.random.Generator) -> list[OracleAnswer]:
     balanced = 1 / np.where(sample.supports > 0, sample.supports, 1.0)
     gains = np.vstack([np.ones(n), balanced, rng.exponential(size=(N_RANDOM_STARTS, n))])
     rules, points = oracle.count(oracle.weighting(gains / gains.max(axis=1, keepdims=True)))
+    return list(map(OracleAnswer, points, rules))
+
+
+def _constant_rules(oracle: PlugIn) -> list[OracleAnswer]:
+    commonest = np.argsort(-oracle.sample.supports, kind="stable")[:MAX_CONSTANT_STARTS]
+    rules = oracle.weighting(np.zeros((len(commonest), oracle.space.n)))
+    rules[np.arange(len(rules)), -1, commonest] = 1.0  # the last row holds the offsets
+    rules, points = oracle.count(rules)
     return list(map(OracleAnswer, points, rules))
 
 

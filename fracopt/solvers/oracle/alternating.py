@@ -1,6 +1,5 @@
 """Sums of ratios, by alternating maximization of Benson's biconcave form."""
 
-from functools import partial
 from itertools import islice, product
 from typing import cast
 
@@ -17,16 +16,15 @@ from fracopt.solvers.oracle.pool import Pool
 from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.oracle.starts import starts
 from fracopt.solvers.oracle.steps import Variant
-from fracopt.solvers.stops import (
-    OUT_OF_ITERATIONS,
-    StopReason,
-)
+from fracopt.solvers.stops import OUT_OF_ITERATIONS, StopReason
 
 #: Frank-Wolfe steps per update of u. The paper reports convergence within 3 to 7.
-INNER_STEPS = 5
+INNER_STEPS = 4
 #: A ratio is lifted above zero by this share of its range. At zero its u is 0 and it could never
 #: rise again; a large lift makes the concave steps short.
 LIFT = 0.01
+
+SMALL_GAIN = StopReason(Status.FEASIBLE, "The gains fell below tol. Nothing is proven.")
 
 
 def alternate(
@@ -35,9 +33,10 @@ def alternate(
     variant: Variant,
     weights: Array,
     start: int,
+    inner_steps: int = INNER_STEPS,
     min_gain: float = -np.inf,
-) -> StopReason:
-    """Algorithm 1 of the BEAM-F paper, from one start.
+) -> tuple[Array, StopReason]:
+    """Alternate from one start, and return the last weights with the reason to stop.
 
     Benson's form of the sum is ``sum_i w_i (2 u_i sqrt(a_i(x)) - u_i^2 b_i(x))``. It is concave in
     u and in x, and each step maximizes it in one of them.
@@ -47,24 +46,28 @@ def alternate(
         # Step I: the best u for this x, in closed form: u_i = sqrt(a_i(x)) / b_i(x).
         u = form.best_u(search.pool.point(weights))
         # Step II: Frank-Wolfe on x, for this u.
-        steps = list(islice(tangents(search, form.concave(u), weights, variant), INNER_STEPS))
+        steps = list(islice(tangents(search, form.concave(u), weights, variant), inner_steps + 1))
         # The form touches the sum where Step II began, so the first gap is the sum's own.
-        search.record_mixture(weights, gap=steps[0].gap, start=start)
+        search.record_mixture(weights, gap=steps[0].gap, start=start, u=u)
         if len(steps) == 1:
-            return local_stop(search.pool, steps[0].converged)
+            return weights, local_stop(search.pool, steps[0].converged)
         weights, previous = steps[-1].weights, value
         value = search.offer_mixture(weights)
         if value - previous <= min_gain:
-            return StopReason(Status.FEASIBLE, "The gains fell below tol. Nothing is proven.")
-    return OUT_OF_ITERATIONS
+            return weights, SMALL_GAIN
+    return weights, OUT_OF_ITERATIONS
 
 
 def solve_by_alternation(search: OracleSearch) -> StopReason:
-    """Run Algorithm 1 from each start."""
+    """Alternate from each start."""
     f, _ = positive_denominators(cast(SumOfRatios, search.objective), search.pool)
-    variant = cast(Variant, search.options.variant or "vanilla")
-    ascend = partial(alternate, search, benson_form(f, search.pool), variant)
-    return multistart(search, starts(search), ascend)
+    variant = cast(Variant, search.options.variant or "pairwise")
+    form = benson_form(f, search.pool)
+
+    def run(weights: Array, start: int) -> StopReason:
+        return alternate(search, form, variant, weights, start)[1]
+
+    return multistart(search, starts(search), run)
 
 
 def benson_form(f: SumOfRatios, pool: Pool) -> Biconcave:

@@ -1,5 +1,6 @@
-"""BEAM-F's search: Algorithm 1 from given starts, with the paper's optional regularizer."""
+"""BEAM-F's problem, and its default search: the paper's alternation, with safeguards."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -7,44 +8,74 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fracopt.core.arrays import Array
 from fracopt.core.biconcave import Biconcave
 from fracopt.core.objective import Composite, Objective
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.problem import as_objective
 from fracopt.core.ratios import SumOfRatios
 from fracopt.solvers.multistart import multistart
-from fracopt.solvers.oracle.alternating import alternate, benson_form
+from fracopt.solvers.oracle.alternating import INNER_STEPS, alternate, benson_form
 from fracopt.solvers.oracle.denominators import positive_denominators
 from fracopt.solvers.oracle.frank_wolfe import ascend
-from fracopt.solvers.oracle.pool import Pool
 from fracopt.solvers.oracle.problem import OracleProblem
 from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.oracle.steps import Variant
-from fracopt.solvers.stops import OUT_OF_ITERATIONS, StopReason
+from fracopt.solvers.stops import StopReason
+
+#: With an exact oracle, corrective steps take over once an update of u gains less than this share
+#: of the value. Alternation creeps while a class is nearly never predicted, and zigzags on a face.
+HAND_OVER = 0.05
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BeamProblem(OracleProblem):
-    """It maximizes ``regularized(ratios, regularization)``."""
+    """Benson's form is made of `ratios`, which may be a smoothed copy of the objective."""
 
     ratios: SumOfRatios
-    regularization: float
-    starts: list[OracleAnswer]
+    starts: Sequence[OracleAnswer]
+    further_starts: Sequence[OracleAnswer] = ()  # for corrective steps alone
+    regularization: float = 0.0  # the paper's lambda
+    inner_iter: int = INNER_STEPS
+
+    def stored(self, starts: Sequence[OracleAnswer]) -> list[Array]:
+        """Add starting classifiers to the pool, and return each as a mixture."""
+        atoms = [self.pool.add(start.point, start.witness) for start in starts]
+        self.pool.count_calls(len(atoms))
+        return [self.pool.atom(atom) for atom in atoms]
+
+    def biconcave(self, f: SumOfRatios, strength: float) -> Biconcave:
+        """Return Benson's form less a penalty, with a shift only if a numerator can be negative."""
+        signed = f.numerators.scaled(np.sign(f.weights))
+        if signed.matrix.min() >= 0 and signed.offset.min() >= 0:
+            return _RegularizedForm(Biconcave(f), strength)
+        return _RegularizedForm(
+            benson_form(positive_denominators(f, self.pool)[0], self.pool), strength
+        )
 
 
-def from_given_starts(search: OracleSearch) -> StopReason:
+def with_safeguards(search: OracleSearch) -> StopReason:
+    """Alternate from each start. With an exact oracle, finish each run by corrective steps."""
     problem, pool = cast(BeamProblem, search.problem), search.pool
-    starts = [pool.add(start.point, start.witness) for start in problem.starts]
-    search.count_calls(len(starts))
-    form = _RegularizedForm(_biconcave(problem.ratios, pool), problem.regularization)
+    given = problem.stored(problem.starts)
+    form = problem.biconcave(problem.ratios, 2 * problem.regularization)
     variant, tol = cast(Variant, search.options.variant), search.options.absolute_tolerance
-    reason = multistart(
-        search, map(pool.atom, starts), partial(alternate, search, form, variant, min_gain=tol)
-    )
-    if pool.heuristic or reason is not OUT_OF_ITERATIONS:
-        return reason
-    # Toward an optimum inside a face, plain Frank-Wolfe steps zigzag without end.
-    return ascend(search, "corrective", search.weights, len(starts))
+    run = partial(alternate, search, form, variant, inner_steps=problem.inner_iter)
+    if pool.heuristic:
+        return multistart(search, given, lambda *start: run(*start, min_gain=tol)[1])
+
+    def starts() -> Iterator[Array]:
+        yield from given
+        yield pool.centre()
+        yield from problem.stored(problem.further_starts)
+
+    def run_and_finish(weights: Array, start: int) -> StopReason:
+        if start < len(given):
+            min_gain = max(tol, HAND_OVER * abs(search.offer_mixture(weights)))
+            weights, _ = run(weights, start, min_gain=min_gain)
+        return ascend(search, "corrective", weights, start)
+
+    return multistart(search, starts(), run_and_finish)
 
 
 def regularized(f: Composite, strength: float) -> Composite:
@@ -55,14 +86,6 @@ def regularized(f: Composite, strength: float) -> Composite:
         lambda x: f(x) - strength / 2 * np.vdot(x, x), lambda x: f.gradient(x) - strength * x
     )
     return as_objective(penalized, f.shape)
-
-
-def _biconcave(f: SumOfRatios, pool: Pool) -> Biconcave:
-    """Return Benson's form, with a shift only if some numerator can be negative."""
-    signed = f.numerators.scaled(np.sign(f.weights))
-    if signed.matrix.min() >= 0 and signed.offset.min() >= 0:
-        return Biconcave(f)
-    return benson_form(positive_denominators(f, pool)[0], pool)
 
 
 class _RegularizedForm(Biconcave):
