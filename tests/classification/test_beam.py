@@ -178,13 +178,21 @@ def test_as_published_a_class_that_is_never_predicted_stays_lost():
     assert {step.detail["u"][2] for step in history if step.detail["start"] == 0} == {0}
 
 
-@pytest.mark.parametrize("name", ["cohen_kappa", "macro_precision", "error_rate"])
+@pytest.mark.parametrize("name", ["cohen_kappa", "macro_precision", "macro_jaccard"])
 def test_as_published_it_takes_other_sums_of_ratios(name):
     metric, result = fo.Metric(name), fo.beam_f(Y, PROBA, name, as_published=True)
     confusion = expected_confusion(result.mixture, Y, PROBA)
     assert result.value == pytest.approx(metric.score_confusion(confusion))
-    gain = result.value - metric.score(Y, PROBA.argmax(axis=1))
-    assert (gain if metric.greater_is_better else -gain) >= -1e-12
+    assert result.value > metric.score(Y, PROBA.argmax(axis=1))
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_a_loss_is_minimized(as_published):
+    A, B = fbeta_matrices(4)
+    loss = fo.Metric(fo.SumOfRatios(B - A, B, weights=1 / 4), greater_is_better=False)
+    result = fo.beam_f(Y, PROBA, loss, as_published=as_published, max_iter=5)
+    assert result.value == pytest.approx(1 - macro_f_of(result.x))
+    assert macro_f_of(result.x) > macro_f(Y, PROBA.argmax(axis=1)) + 0.01
 
 
 @pytest.mark.parametrize("as_published", [False, True])

@@ -39,7 +39,7 @@ def test_cross_validation_rejects_a_penalty_that_is_too_strong():
 
 
 def test_its_classifier_is_saved_as_a_rule(tmp_path):
-    model = fo.BeamF(regularization=0.3).fit(X, Y)
+    model = fo.BeamF(regularization=30.0).fit(X, Y)
     model.rule_.save(tmp_path / "rule.json")
     rule, proba = fo.Rule.load(tmp_path / "rule.json"), model.estimator_.predict_proba(X)
     assert rule.randomized

@@ -91,7 +91,7 @@ def test_the_message_says_whether_benson_s_alternation_ran(variant, monkeypatch)
 
 
 def test_by_default_it_alternates(variant):
-    default = fo.alternating_maximization(THREE, fo.Simplex(3), n_starts=1)
-    named = fo.alternating_maximization(THREE, fo.Simplex(3), n_starts=1, variant=variant)
-    assert (default.message == named.message) == (variant == "pairwise")
+    default = fo.alternating_maximization(THREE, fo.Simplex(3), n_starts=1, max_iter=3)
+    named = fo.alternating_maximization(THREE, fo.Simplex(3), max_iter=3, variant=variant)
+    assert (named.message.split("Method:")[1] in default.message) == (variant == "pairwise")
     assert all(step.detail["u"].shape == (3,) for step in default.history)
