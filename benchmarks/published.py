@@ -119,7 +119,9 @@ def compare(problems: dict[str, tuple[Callable[[], cp.Problem], float]], seconds
         verdict = "refused" if value is None else "right" if is_right(problem, optimum) else "wrong"
         yield verdict if HAS_IPOPT else "skipped", took
         proven, took = on_the_clock(partial(by_plain_scip, problem := build(), seconds))
-        verdict = "wrong" if not is_right(problem, optimum, GAP) else "proven" if proven else "right"
+        verdict = (
+            "wrong" if not is_right(problem, optimum, GAP) else "proven" if proven else "right"
+        )
         yield "refused" if proven is None else verdict, took
 
     def row(name: str) -> list[str]:
@@ -159,7 +161,9 @@ def compare_links(draws: int) -> None:
         values = (f"{value:.6f}" for value in (ours.value, theirs or math.nan))
         return [name, links, seed, *values, our_time, their_time]
 
-    cases = [(n, each, seed) for each in (False, True) for n in (7, 20, 100) for seed in range(draws)]
+    cases = [
+        (n, each, seed) for each in (False, True) for n in (7, 20, 100) for seed in range(draws)
+    ]
     header = ["goal", "links", "draw", "our value", "Ipopt's best", "our s", "Ipopt's s"]
     print_table(header, (row(*case) for case in cases))
     if ratios:

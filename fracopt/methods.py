@@ -118,6 +118,15 @@ def _too_large(problem: OracleProblem | RatioProgram, options: Options) -> str:
     return ""
 
 
+def _has_more_than_bounds(model: CvxpyModel | RestatedProblem, options: Options) -> str:
+    """On a box, quasi-Newton steps are several times as fast as Benson's. Elsewhere they are not."""
+    for constraint in model.problem.constraints:
+        sides = [side for side in constraint.args if not side.is_constant()]
+        if len(sides) > 1 or any(side.args for side in sides):
+            return "A constraint is more than a bound."
+    return "" if options.x0 is None else "It does not check x0."
+
+
 ONE_CALL = Method(
     "linear", "one oracle call", "oracle", ("linear",),
     "solvers.oracle.frank_wolfe:solve_linear", _needs_exact_oracle,
@@ -187,6 +196,7 @@ GENERAL: Method[CvxpyModel | RestatedProblem] = Method(
     "nonlinear_programming", "local nonlinear programming", "cvxpy", ("general",),
     "modelling.general.solver:solve_locally", local=True,
 )  # fmt: skip
+ON_A_BOX = replace(GENERAL, family="curved sum", objection=_has_more_than_bounds)
 QUADRATIC_TRANSFORM: Method[RewrittenForm] = Method(
     "quadratic_transform", "the vector quadratic transform", "sum rate", ("sum rate",),
     "modelling.rewriting.sum_rate:ascend", local=True,
@@ -203,7 +213,8 @@ SCIP: Method[CvxpyModel | RestatedProblem] = Method(
 #: In order of preference. A local method stands before the one that proves its kinds.
 METHODS: tuple[Method[Any], ...] = (
     *(ONE_CALL, DINKELBACH, MAXIMIN, KINKED, CONCAVE, SMOOTH, CONSTRAINED, LOCAL_SUM, TREE),
-    *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, BENSON, CONIC_TREE, ROUNDING, INTEGER_TREE),
+    *(CONVEX, CONIC_DINKELBACH, CONIC_MAXIMIN, ON_A_BOX, BENSON, CONIC_TREE),
+    *(ROUNDING, INTEGER_TREE),
     *(EIGENVALUE, CASES, QUADRATIC_TRANSFORM, GENERAL, SURROGATE, SCIP),
 )
 
@@ -287,7 +298,10 @@ def _classify(
         affine := matrices.oracle_problem(ratios, problem.shape, problem.sense)
     ):
         return forms | {"oracle": affine}, []
-    return forms | {"conic": homogeneous.compact(ratios)}, []
+    curved_sum = ratios.kind == "sum of ratios" and not isinstance(problem, OracleProblem)
+    if curved_sum and not (len(ratios.vanishing) or homogeneous.is_unbounded(ratios)):
+        forms["curved sum"] = problem
+    return forms | {"conic": ratios}, []
 
 
 def _follow(

@@ -80,10 +80,23 @@ def heat_exchanger():
 
 @known(-47.76109086)
 def chemical_equilibrium():
-    energies = [-6.089, -17.164, -34.054, -5.914, -24.721, -14.986, -24.1, -10.708, -26.662, -22.179]
+    energies = [
+        -6.089,
+        -17.164,
+        -34.054,
+        -5.914,
+        -24.721,
+        -14.986,
+        -24.1,
+        -10.708,
+        -26.662,
+        -22.179,
+    ]
     atoms = np.array([list(map(int, row)) for row in ("1220010001", "0001211000", "0010001121")])
     x = cp.Variable(10)
-    return least(x @ (np.array(energies) + cp.log(x / cp.sum(x))), atoms @ x == [2, 1, 1], x >= 1e-6)
+    return least(
+        x @ (np.array(energies) + cp.log(x / cp.sum(x))), atoms @ x == [2, 1, 1], x >= 1e-6
+    )
 
 
 @known(1.7248523)

@@ -10,6 +10,7 @@ import numpy as np
 from cvxpy import constraints as kinds
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.constraints.cones import Cone
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -19,7 +20,7 @@ from fracopt.core.errors import Unsupported
 from fracopt.modelling.conditions import attribute_constraints, integer_mask
 from fracopt.modelling.general.program import INCREASING, OTHERS, FactorableProgram, Indices, Layer
 from fracopt.modelling.tape import as_array
-from fracopt.sets.atoms import allows_negative_base, domain, exponent, is_data, unrounded
+from fracopt.sets.atoms import allows_negative_base, domain, exponent, flat, is_data, unrounded
 
 Operand: TypeAlias = "Vector | ArrayLike"
 
@@ -108,7 +109,11 @@ def lower(problem: cp.Problem) -> FactorableProgram:
     variables = problem.variables()
     builder = _Builder(variables)
     cost = builder.vector(problem.objective.expr)
-    own = {constraint.id: builder.require(constraint) for constraint in problem.constraints}
+    own = {}
+    for constraint in problem.constraints:
+        positions = builder.require(constraint)
+        if not isinstance(constraint, Cone):  # whose dual is more than one row's multiplier
+            own[constraint.id] = positions
     for variable in variables:
         for constraint in attribute_constraints(variable):
             builder.require(constraint)
@@ -190,6 +195,8 @@ class _Builder:
                 limit, vectors = constraint.args
                 groups = _groups(vectors.shape, constraint.axis if vectors.ndim > 1 else None)
                 rows, shape = self.vector(vectors).norms(groups) - self.vector(limit), limit.shape
+            case kinds.RSOC() | kinds.ExpCone() | kinds.PowCone3D():
+                return self.require(_as_inequality(constraint), is_domain=is_domain)
             case _:
                 name = type(constraint).__name__
                 raise Unsupported(f"A {name} constraint is not supported in a nonconvex model.")
@@ -295,6 +302,8 @@ class _Builder:
         name = type(node).__name__.removesuffix("Approx")
         if (power := exponent(node)) is not None:
             return self._power(node.args[0], power)
+        if name == "indicator":  # its constraints are its domain
+            return self.constant(0)
         if name in INCREASING or name in OTHERS:
             return self.vector(node.args[0]).apply(name)
         if isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
@@ -384,6 +393,21 @@ class _Builder:
 
 REDUCTIONS = {"max", "min", "norm1", "norm_inf", "Pnorm", "Prod", "log_sum_exp", "GeoMean"}
 REDUCTIONS |= {"quad_over_lin", "QuadForm", "dist_ratio", "sum_largest"}
+
+
+def _as_inequality(cone: cp.Constraint) -> cp.Constraint:
+    a, b, c = cone.args
+    if isinstance(cone, kinds.ExpCone):
+        return a + cp.rel_entr(b, c) <= 0
+    if isinstance(cone, kinds.PowCone3D):
+        alphas = np.broadcast_to(cone.alpha.value, a.shape).ravel()
+        means = [
+            u**alpha * v ** (1 - alpha)
+            for u, v, alpha in zip(flat(a), flat(b), alphas, strict=True)
+        ]
+        return cp.abs(flat(c)) <= cp.hstack(means)
+    squares = cp.sum(c**2, axis=cone.axis if c.ndim > 1 else None)
+    return cp.sqrt(2 * squares + (a - b) ** 2) <= a + b
 
 
 def _positions(shape: tuple[int, ...]) -> Indices:

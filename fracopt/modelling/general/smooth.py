@@ -201,6 +201,7 @@ class SmoothProgram:
                 return False
         return not self.is_at_pole(z)
 
+    @np.errstate(all="ignore")
     def duals(self, z: Array, inside: Array, multipliers: Array) -> dict[int, Array]:
         """Return the multipliers of the user's constraints, by their ids, with cvxpy's signs."""
         program, at = self.program, self.linearize(z, inside)

@@ -92,10 +92,7 @@ class _Descents:
         search, point = self._search, descend(self._smooth, start, self._search.rng)
         reason = self.descend(start if point.escapes else point.inputs, number)
         if point.unbounded and search.best is not None:
-            rounded = np.where(
-                self.program.integer[self.program.inputs], point.inputs.round(), point.inputs
-            )
-            value, fault = self._model.evaluate(rounded[: self.program.n_variables])
+            value, fault = self._model.evaluate(self._variables(point))
             if not fault and math.isclose(search.sign * value, -point.cost, rel_tol=1e-3):
                 raise point.unbounded
         return reason
@@ -126,10 +123,14 @@ class _Descents:
             search.record(x, value, start=number, feasible=feasible)
         return NOTHING_FEASIBLE if search.best is None else self._reason
 
+    def _variables(self, point: LocalPoint) -> Array:
+        """Return the model's variables at a point, with the integer ones rounded."""
+        x = point.inputs[: self.program.n_variables]
+        return np.where(self.program.integer[1 : 1 + len(x)], x.round() + 0.0, x)
+
     def _offer(self, point: LocalPoint) -> tuple[Candidate, bool]:
-        search = self._search
-        value, fault = self._model.evaluate(point.inputs[: self.program.n_variables])
-        x = point.inputs[: math.prod(search.shape)]
+        search, x = self._search, self._variables(point)
+        (value, fault), x = self._model.evaluate(x), x[: math.prod(search.shape)]
         candidate = Candidate(x, search.sign * value, source=point, duals=point.duals)
         if not fault:
             # A point that is only just feasible must not win by what it gains from that.
