@@ -119,7 +119,7 @@ def _too_large(problem: OracleProblem | RatioProgram, options: Options) -> str:
 
 
 def _has_more_than_bounds(model: CvxpyModel | RestatedProblem, options: Options) -> str:
-    """On a box, quasi-Newton steps are several times as fast as Benson's. Elsewhere they are not."""
+    """On a box, quasi-Newton steps are faster than Benson's. Elsewhere they are not."""
     for constraint in model.problem.constraints:
         sides = [side for side in constraint.args if not side.is_constant()]
         if len(sides) > 1 or any(side.args for side in sides):
