@@ -10,6 +10,7 @@ nav:
   - problems.md
   - Optimization:
       - models.md
+      - general.md
       - unbounded.md
       - conventions.md
       - solvers.md
@@ -38,6 +39,7 @@ nav:
       - benchmarks/speed.md
       - benchmarks/proofs.md
       - benchmarks/models.md
+      - benchmarks/published.md
       - benchmarks/local-optima.md
       - benchmarks/streaming.md
   - About:

@@ -161,8 +161,8 @@ CONVEX: Method[RatioProgram] = Method(
     "conic", "one convex program", "conic", ("convex",), "solvers.conic.levels:solve_levels"
 )
 CONIC_DINKELBACH: Method[RatioProgram] = Method(
-    "dinkelbach", "Dinkelbach, with exact convex steps", "conic", ("one ratio",),
-    "solvers.conic.levels:solve_levels",
+    "dinkelbach", "the transform of Charnes, Cooper and Schaible, and Dinkelbach's steps if needed",
+    "conic", ("one ratio",), "solvers.conic.levels:solve_levels",
 )  # fmt: skip
 CONIC_MAXIMIN: Method[RatioProgram] = Method(
     "generalized_dinkelbach", "generalized Dinkelbach, with convex steps", "conic",

@@ -52,6 +52,13 @@ def in_cvxpy(objective, values, integer=False):
     return solve, values[INSIDE & (LATTICE | (not integer))].max()
 
 
+def on_box(**options):
+    x = cp.Variable(2, bounds=[0, 2])
+    return fo.solve(
+        cp.Problem(cp.Maximize(cp.sum(cp.sqrt(x) / (x[::-1] + np.array([1, 2]))))), **options
+    )
+
+
 FIRST, SECOND = (4 * A + B) / (A + 2 * B + 1), (A + 3 * B) / (2 * A + B + 2)
 ROOTS = np.sqrt(A) / (B + 1), np.sqrt(B) / (A + 2)
 DISC = -((A - 2.5) ** 2) - (B - 2.5) ** 2
@@ -72,6 +79,7 @@ PROBLEMS = {
         lambda a, b: cp.minimum(cp.sqrt(a) / (b + 1), cp.sqrt(b) / (a + 2)), np.minimum(*ROOTS)
     ),
     "curved sum": in_cvxpy(lambda a, b: cp.sqrt(a) / (b + 1) + cp.sqrt(b) / (a + 2), sum(ROOTS)),
+    "curved sum on a box": (on_box, sum(ROOTS)[(A <= 2) & (B <= 2)].max()),
     "curved integer": in_cvxpy(
         lambda a, b: cp.sqrt(a) / (b + 1) + cp.sqrt(b) / (a + 2), sum(ROOTS), integer=True
     ),
