@@ -1,7 +1,6 @@
 """How often a floor that `MetricTunedClassifier` was tuned for holds on the population."""
 
 import argparse
-from itertools import product
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -19,9 +18,11 @@ MODELS = {
     "tree": DecisionTreeClassifier(min_samples_leaf=20, random_state=0),
 }
 CASES = [
-    ("two classes", "logistic regression"),
-    ("two classes", "tree"),
-    ("three classes", "logistic regression"),
+    ("two classes", "logistic regression", "recall"),
+    ("two classes", "logistic regression", "precision"),
+    ("two classes", "tree", "recall"),
+    ("two classes", "tree", "precision"),
+    ("three classes", "logistic regression", "recall"),
 ]
 
 
@@ -52,10 +53,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
-    cases = product(CASES, ("recall", "precision"))
-    tasks = (delayed(count)(*case, quantity, arguments.runs) for case, quantity in cases)
+    tasks = (delayed(count)(*case, arguments.runs) for case in CASES)
     print_table(
-        ["data", "model", "floor on", "`confidence=None`", "default"],
+        ["data", "model", "floor on", "`confidence=None`", "default, 0.9"],
         Parallel(n_jobs=arguments.jobs, return_as="generator")(tasks),
     )
 

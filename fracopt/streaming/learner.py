@@ -232,6 +232,7 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             rows = rows[waiting:]
             if len(rows) == 0:
                 return
+            stream.first_class = int(first)
             state["dual_set"], state["surrogate"] = self._dual_kind, self.surrogate
             stream.checkpoint = self._checkpoint(stream, self._goal)
         state["step_size"] = self._BASE_STEP * self.step_size
@@ -249,14 +250,12 @@ class StreamLearner(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if stream.steps == 0:
             return 1.0 if state["counts"][1] else -1.0
         cut = stream.averaged_cut()
-        # Learning begins when the second class arrives, so the first may have had no part in it.
-        learned_both = state["histogram"].any(axis=1).all()
-        if not learned_both and too_long_for_chance(*state["counts"].tolist()):
+        if stream.is_sorted:
             raise ValueError(
-                "The stream so far is sorted by class, so nothing has been learned that tells the "
+                "The stream so far is sorted by class, so too little has been learned to tell the "
                 "classes apart. Shuffle the rows, use fit, or carry on with rows of both classes."
             )
-        if learned_both and not state["surrogate"]:
+        if not state["surrogate"] and state["histogram"].any(axis=1).all():
             edges = kernels.bin_edges()
             cut = best_cut(self._goal, stream.supports, state["histogram"], edges, cut)[0]
         return float(stream.intercept_at(cut))

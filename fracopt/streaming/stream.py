@@ -14,6 +14,9 @@ from fracopt.streaming import kernels
 MAX_CHECKPOINTS = 512
 #: Two runs of labels count as sorted if a shuffle would give them less often than this.
 SORTED_CHANCE = 1e-9
+#: The model is usable once it has learned from this many rows of the class that came first,
+#: or from this share of the shorter of the two runs.
+ENOUGH_ROWS, ENOUGH_SHARE = 10, 0.02
 
 _NONE = np.zeros(0, dtype=np.int32)  # CSR's usual index type, so that both share compiled code
 
@@ -28,6 +31,7 @@ class Stream:
         self.state["shrink"], self.state["duals"] = 1.0, 0.5
         self.records = np.zeros(MAX_CHECKPOINTS, dtype=history)
         self.n_records = 0
+        self.first_class = 0  # the one that came alone, before learning could begin
         self.warned = False  # of an outlier
         self.checkpoint = 0  # the number of steps at which the learner next has a say
         self.intercept: float | None = None  # found on demand, and forgotten at the next point
@@ -60,6 +64,14 @@ class Stream:
     def supports(self) -> Array:
         """The class counts, in which a class that is about to appear counts once."""
         return np.asarray(np.maximum(self.state["counts"], 1.0))
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether almost all rows of one class came before the other's, and so were not learned."""
+        waited, second = self.seen - self.steps, int(self.state["counts"][1 - self.first_class])
+        learned = self.steps - second
+        few = learned < min(ENOUGH_ROWS, ENOUGH_SHARE * min(waited, second))
+        return few and too_long_for_chance(waited, second)
 
     @property
     def history(self) -> Any:

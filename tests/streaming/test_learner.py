@@ -342,6 +342,10 @@ def test_a_sorted_chunk_is_shuffled_and_a_sorted_stream_does_not_predict(cls, di
         learner.partial_fit(X[y == label], y[y == label])
     with pytest.raises(ValueError, match="sorted by class"):
         learner.predict(X)
+    boundary = np.count_nonzero(y == y[order[0]]) - 5  # a mixed chunk, but hardly
+    head, tail = np.split(order, [boundary])
+    with pytest.raises(ValueError, match="sorted by class"):
+        cls().partial_fit(X[head], y[head]).partial_fit(X[tail], y[tail]).predict(X)
     later = shifted_gaussians(10_000, 1)
     fresh = score(cls, y, cls().partial_fit(*later).predict(X))
     assert score(cls, y, learner.partial_fit(*later).predict(X)) > fresh - 0.03
