@@ -25,13 +25,13 @@ def errors(box: Array, point: Array) -> Array:
     return np.asarray(slack / np.maximum(point[p:], box[0, p:]))
 
 
-def halves(box: Array, root: Array, term: int) -> list[Array]:
+def halves(box: Array, root: Array, term: int, preference: float = RATIO_PREFERENCE) -> list[Array]:
     """Bisect a term's relatively wider side. Return no boxes if both sides are too narrow."""
     shares = {}
-    for side, preference in (term, RATIO_PREFERENCE), (term + box.shape[1] // 4, 1.0):
+    for side, weight in (term, preference), (term + box.shape[1] // 4, 1.0):
         low, high = box[:, side]
         if high - low > NARROWEST * high:
-            shares[side] = preference * (high - low) / (root[1, side] - root[0, side])
+            shares[side] = weight * (high - low) / (root[1, side] - root[0, side])
     if not shares:
         return []
     side = max(shares, key=shares.__getitem__)

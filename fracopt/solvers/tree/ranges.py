@@ -43,6 +43,15 @@ def evaluate(rows: Array, points: Array) -> Array:
     return points @ rows[:, :-1].T + rows[:, -1]
 
 
+def sum_rounding(a: Array, b: Array, points: Array) -> float:
+    """Return how far rounding can move the sum of the ratios ``a / b``, each at its own point."""
+    points = np.column_stack([points, np.ones(len(points))])
+    a, b = a * points, b * points
+    tops, bottoms = np.abs(a.sum(axis=1)), b.sum(axis=1)
+    errors = np.abs(a).sum(axis=1) + tops / bottoms * np.abs(b).sum(axis=1)
+    return SAME * float((errors / bottoms).sum())
+
+
 def linear_maxima(search: OracleSearch, rows: Array, *, timed: bool = True) -> Array:
     """Return a proven bound on each map. A constant one costs no oracle call."""
     bounds = rows[:, -1].copy()
@@ -75,12 +84,7 @@ class RatioMaxima:
 
     def rounding(self) -> float:
         """Return how far rounding can move the sum of the ratios, each near its maximum."""
-        best = self.search.pool.points[self.seen().argmax(axis=0)]
-        points = np.column_stack([best, np.ones(len(best))])
-        a, b = self.a * points, self.b * points
-        tops, bottoms = np.abs(a.sum(axis=1)), b.sum(axis=1)
-        errors = np.abs(a).sum(axis=1) + tops / bottoms * np.abs(b).sum(axis=1)
-        return SAME * float((errors / bottoms).sum())
+        return sum_rounding(self.a, self.b, self.search.pool.points[self.seen().argmax(axis=0)])
 
     def step(self, target: float = -np.inf, *, timed: bool = True) -> bool:
         """Improve the bounds that are still rough, and say if there were any.

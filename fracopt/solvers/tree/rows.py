@@ -66,15 +66,10 @@ class RowRelaxation(LinearRelaxation, Restrictable):
     def last_point(self) -> Array:
         return self._point(self._z)
 
-    def fix_by_costs(self, columns: Indices, bounds: Array, cutoff: float) -> None:
-        """Each step away from a variable's better bound lowers the bound by its reduced cost."""
+    def reduced_costs(self, columns: Indices) -> tuple[float, Array] | None:
         if self._reduced is None:
-            return
-        reduced = (self._reduced / self._scaling.units)[columns]
-        with np.errstate(divide="ignore", over="ignore"):
-            steps = np.floor(max(self._last_bound - cutoff, 0.0) / np.abs(reduced) * (1 + 1e-9))
-        bounds[0] = np.where(reduced > 0, np.fmax(bounds[0], bounds[1] - steps), bounds[0])
-        bounds[1] = np.where(reduced < 0, np.fmin(bounds[1], bounds[0] + steps), bounds[1])
+            return None
+        return self._last_bound, (self._reduced / self._scaling.units)[columns]
 
     def _is_empty(self) -> bool:
         """Whether the last program's ray shows that no point has the variables in their ranges."""

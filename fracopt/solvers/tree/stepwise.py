@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from fracopt.core.arrays import Array, Indices
 from fracopt.solvers.tree.interface import Node, Processed, Relaxation
 
@@ -145,5 +147,19 @@ class Restrictable(Stepwise):
     def last_point(self) -> Array:
         """Return the variables' values in the last solution."""
 
+    def reduced_costs(self, columns: Indices) -> tuple[float, Array] | None:
+        """Return the last bound, and the costs of these variables in it, if they are known."""
+        return None
+
     def fix_by_costs(self, columns: Indices, bounds: Array, cutoff: float) -> None:
-        """Narrow integer bounds, in place, to where the last bound can still exceed the cutoff."""
+        """Narrow integer bounds, in place, to where the last bound can still exceed the cutoff.
+
+        Each step away from a variable's better bound lowers the bound by its reduced cost.
+        """
+        if (last := self.reduced_costs(columns)) is None:
+            return
+        bound, reduced = last
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            steps = np.floor(max(bound - cutoff, 0.0) / np.abs(reduced) * (1 + 1e-9))
+        bounds[0] = np.where(reduced > 0, np.fmax(bounds[0], bounds[1] - steps), bounds[0])
+        bounds[1] = np.where(reduced < 0, np.fmin(bounds[1], bounds[0] + steps), bounds[1])

@@ -1,7 +1,7 @@
 """Restate a sum of ratios as a sum of terms between 0 and 1, and find the box that holds them."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -54,20 +54,47 @@ class ScaledTerms(Scale):
         return ends
 
 
+class Merged(NamedTuple):
+    """The objective as the sum of ``a / b``. Each row has its offset as the last entry."""
+
+    a: Array
+    b: Array  # positive on the set
+    leaders: list[int]  # the stated ratio whose denominator each term took
+    term: Indices  # of each stated ratio, or -1 if it has none to itself
+
+
+class TermRanges(NamedTuple):
+    """Proven bounds on each term's ratio, where the sum beats the incumbent, and denominator."""
+
+    low: Array
+    high: Array
+    floors: Array
+    ceilings: Array
+    rounding: float  # in the sum of the ratios
+
+
 def scaled_terms(search: OracleSearch) -> ScaledTerms:
     """Check the denominators, find each ratio's range, and give the search its first bound."""
     search.offer_mixture(search.pool.atom(search.pool.any_atom()))
     with overtime(search):
         f, floors = _positive(search)
-        a, b, leaders, term = _merge(f, search.pool.points[0])
+        a, b, leaders, _ = merged = merge(*with_offsets(f), f.weights, search.pool.points[0])
         floors = floors[leaders]
         high, rounding = _highest(search, a, b, floors)
     ceilings = np.maximum(linear_maxima(search, b), floors)
-    low, spread = _lowest(search, a, b, floors, high)
+    ranges = TermRanges(_lowest(search, a, b, floors, high), high, floors, ceilings, rounding)
+    return restate(search, merged, ranges, search.pool.points)
+
+
+def restate(search: OracleSearch, merged: Merged, ranges: TermRanges, points: Array) -> ScaledTerms:
+    """Scale the terms to their ranges. `points` are the extremes that were found for those."""
+    assert search.best is not None
+    f, (a, b, _, term) = cast(SumOfRatios, search.objective), merged
+    low, high, floors, ceilings, rounding = ranges
+    spread = np.ptp(evaluate(a, points) / evaluate(b, points), axis=0)
 
     # Scaling magnifies rounding. Without a margin it could push a nearly constant ratio out of its
     # range, and the whole set would look infeasible.
-    points = search.pool.points
     typical = np.abs(points).mean(axis=0)
     blur = SAME * evaluate(np.abs(b), typical)
     margin = SAME * evaluate(np.abs(a), typical) + np.abs(high) * blur
@@ -77,7 +104,7 @@ def scaled_terms(search: OracleSearch) -> ScaledTerms:
     floors, ceilings = np.maximum(floors - blur, floors / 2), ceilings + blur
 
     # Denominators are measured against their values at the best point, near which the work is.
-    middles, lifted = evaluate(b, search.pool.point(search.weights)), a - low[:, None] * b
+    middles, lifted = evaluate(b, search.best.x), a - low[:, None] * b
     least = LEAST_UNIT * np.abs(evaluate(lifted, points)).max(axis=0) / middles
     units = np.where(constant, 0.0, np.maximum(high - low, least))
     inverses = np.divide(1.0, units, out=np.zeros(len(a)), where=~constant)
@@ -113,21 +140,24 @@ def _positive(search: OracleSearch) -> tuple[SumOfRatios, Array]:
     return f, floors
 
 
-def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], Indices]:
-    """Fold in the weights, and add up the ratios whose denominators are proportional.
+def with_offsets(f: SumOfRatios) -> tuple[Array, Array]:
+    """Return the numerators and the denominators as dense rows, with their offsets last."""
+    rows = np.column_stack([dense(f.terms.matrix), f.terms.offset])
+    return rows[: len(f)], rows[len(f) :]
+
+
+def merge(a: Array, b: Array, weights: Array, point: Array) -> Merged:
+    """Fold in the weights, and add up the ratios whose positive denominators are proportional.
 
     Apart, ratios that cancel would leave a flat objective, which takes a great many boxes to prove.
-    Returns numerators and denominators with their offsets as a last column, the ratio whose
-    denominator each sum took, and each ratio's term, or -1 if it has none to itself.
     """
-    a = np.column_stack([dense(f.numerators.matrix), f.numerators.offset]) * f.weights[:, None]
-    b = np.column_stack([dense(f.denominators.matrix), f.denominators.offset])
+    a = a * weights[:, None]
     sizes = np.abs(b).max(axis=1)
     shapes = b / sizes[:, None]
     values = evaluate(shapes, point).tolist()
     leaders: list[int] = []
-    term = np.full(len(f), -1)
-    for i in f.weights.nonzero()[0].tolist() or [0]:
+    term = np.full(len(a), -1)
+    for i in weights.nonzero()[0].tolist() or [0]:
         # Comparing values first keeps this from being quadratic in whole rows.
         alike = [j for j in leaders if abs(values[j] - values[i]) <= SAME**0.5 * values[i]]
         same = [j for j in alike if (abs(shapes[j] - shapes[i]) <= SAME * abs(shapes[i])).all()]
@@ -135,9 +165,9 @@ def _merge(f: SumOfRatios, point: Array) -> tuple[Array, Array, list[int], Indic
             a[same[0]] += a[i] * (sizes[same[0]] / sizes[i])
             term[same[0]] = -1
         else:
-            term[i] = len(leaders) if f.weights[i] else -1
+            term[i] = len(leaders) if weights[i] else -1
             leaders.append(i)
-    return a[leaders], b[leaders], leaders, term
+    return Merged(a[leaders], b[leaders], leaders, term)
 
 
 def _highest(search: OracleSearch, a: Array, b: Array, floors: Array) -> tuple[Array, float]:
@@ -154,14 +184,12 @@ def _highest(search: OracleSearch, a: Array, b: Array, floors: Array) -> tuple[A
     return maxima.bounds, rounding
 
 
-def _lowest(
-    search: OracleSearch, a: Array, b: Array, floors: Array, high: Array
-) -> tuple[Array, Array]:
-    """Return the least that each ratio can be at a better point, and its spread over the atoms."""
+def _lowest(search: OracleSearch, a: Array, b: Array, floors: Array, high: Array) -> Array:
+    """Return the least that each ratio can be at a better point."""
     minima = RatioMaxima(search, -a, b, floors)
     minima.bounds = max(high.sum() - search.value, 0.0) - high
     for _ in range(MAX_RANGE_STEPS):
         if not minima.step():
             break
     search.offer_best_atom()
-    return np.minimum(-minima.bounds, high), np.ptp(minima.seen(), axis=0)
+    return np.minimum(-minima.bounds, high)

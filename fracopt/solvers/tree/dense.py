@@ -1,0 +1,159 @@
+"""An explicit set in the kernel's tableau: its coordinates, its ratios' maxima and its ascents."""
+
+import numpy as np
+
+from fracopt.core import clock
+from fracopt.core.arrays import Array, dense
+from fracopt.sets.program import MAX_ROUNDING
+from fracopt.sets.scaling import ORDINARY, by_data, power_of_two
+from fracopt.solvers.oracle.search import OracleSearch
+from fracopt.solvers.search import Candidate
+from fracopt.solvers.tree.explicit import ExplicitSet, KernelFailure
+from fracopt.solvers.tree.kernel.ascent import ascend, new_ascent
+from fracopt.solvers.tree.kernel.ranges import maximize_ratios
+from fracopt.solvers.tree.kernel.simplex import ROUNDING
+from fracopt.solvers.tree.kernel.tableau import PROGRAMS, WORK, Tableau, new_tableau
+
+#: Work in estimated seconds: of a call with its caller's Python, and of updating one cell.
+CALL_WORK, CELL_WORK = 4e-5, 2e-10
+#: One call maximizes ratios on tableaus of this many cells in all, so that limits can act.
+BATCH_CELLS = 500_000
+#: A variable with no useful range is sought within this many of its units.
+GUESS = 1e4
+#: A row is magnified at most until its rounding is this many times that of float64.
+MAX_NOISE = 1e4
+#: The kernel's points must meet each row to this share of its terms.
+CLEAN = 1e-11
+
+
+class DenseSet:
+    """The program's variables are ``origin + units * z``, where each z has a range of about 1.
+
+    The tableau's columns are z and then the constant 1. So an affine map is one row.
+    """
+
+    def __init__(self, search: OracleSearch, explicit: ExplicitSet) -> None:
+        self.search, self.explicit = search, explicit
+        ranges = explicit.program.ranges
+        if not (ranges[1] - ranges[0]).max() <= ORDINARY:
+            ranges = self._narrowed(ranges)
+        self._build(ranges)
+
+    def _narrowed(self, ranges: Array) -> Array:
+        """Guess ranges for the variables that have loose ones, and prove that none is reached.
+
+        A convex set that has points within the guess, and none on its edge, has none outside.
+        """
+        units = by_data(self.explicit.program).units
+        loose = np.flatnonzero(ranges[1] - ranges[0] > ORDINARY * units)
+        near, reach = np.clip(0.0, *ranges), np.array([[-GUESS], [GUESS]]) * units
+        guess = np.clip(near + reach, *ranges)
+        if not loose.size:
+            return ranges
+        self._build(guess, np.minimum(units, guess[1] - guess[0]))
+        rows = np.zeros((len(loose), len(units) + 1))
+        rows[np.arange(len(loose)), loose] = 1.0
+        rows = np.vstack([-rows, rows])
+        found = self._linear_maxima(*self._of_variables(rows))[0].reshape(2, -1) * [[-1], [1]]
+        inside = (found - guess[:, loose]) * [[1], [-1]] > 0
+        if not (inside | (guess == ranges)[:, loose]).all():
+            raise KernelFailure
+        guess[:, loose] = found.clip(*guess[:, loose])
+        return np.asarray(guess)
+
+    def _build(self, ranges: Array, units: Array | None = None) -> None:
+        program, (low, high) = self.explicit.program, ranges
+        widths = high - low if units is None else units
+        self.origin = np.minimum(np.maximum(low, 0.0), high)
+        self.units = power_of_two(np.where(widths > 0, widths, 1.0))
+        self._scales, self._reach = self.units * (widths > 0), np.abs(ranges).max(axis=0)
+        rows, sizes = self._of_variables(np.column_stack([dense(program.matrix), -program.sides]))
+        largest = np.maximum(np.abs(rows[:, :-1]).max(axis=1), sizes / MAX_NOISE)
+        factors = 1 / power_of_two(np.where(largest > 0, largest, 1.0))
+        m, n = rows.shape
+        lp = self.lp = new_tableau(m, n)
+        lp.matrix[:, :n], lp.sizes[n:] = rows * factors[:, None], sizes * factors
+        # Ranges that rows imply are moved out of the way, since they would only make ties.
+        lp.bounds[0, : n - 1] = np.maximum(program.lower, low - self._scales)
+        lp.bounds[1, : n - 1] = np.minimum(program.upper, high + self._scales)
+        lp.bounds[:, : n - 1] = (lp.bounds[:, : n - 1] - self.origin) / self.units
+        lp.bounds[:, n - 1], lp.bounds[0, n + program.n_equal :] = 1.0, -np.inf
+        self._one = np.eye(1, n, n - 1)
+
+    def _of_variables(self, rows: Array, magnitudes: Array | None = None) -> tuple[Array, Array]:
+        moved, magnitudes = rows.copy(), np.abs(rows) if magnitudes is None else magnitudes
+        moved[:, -1] += rows[:, :-1] @ self.origin
+        moved[:, :-1] *= self._scales
+        return moved, magnitudes[:, :-1] @ self._reach + magnitudes[:, -1]
+
+    def restated(self, rows: Array) -> tuple[Array, Array]:
+        """Return maps of x, with their offsets last, as maps of z. And the sizes of their terms."""
+        if (maps := self.explicit.maps) is None:
+            return self._of_variables(rows)
+        both = [
+            np.column_stack([each.direction(own[:, :-1]), own[:, :-1] @ each.offset + own[:, -1]])
+            for each, own in ((maps, rows), (maps.absolute(), np.abs(rows)))
+        ]
+        return self._of_variables(*map(np.ascontiguousarray, both))
+
+    def variables(self, z: Array) -> Array:
+        """Return the program's variables at one z, or at each of several."""
+        program, z = self.explicit.program, z[..., : len(self.origin)]
+        v = self.origin + self._scales * (z * (np.abs(z) > MAX_ROUNDING))
+        return np.minimum(np.maximum(v, program.lower), program.upper) + 0.0  # no -0.0
+
+    def points(self, z: Array) -> Array:
+        maps, v = self.explicit.maps, self.variables(z)
+        return v if maps is None else maps(v)
+
+    def linear_maxima(self, rows: Array) -> tuple[Array, Array]:
+        """Return a proven bound on each map of x, and the z that maximizes it."""
+        return self._linear_maxima(*self.restated(rows))
+
+    def _linear_maxima(self, rows: Array, sizes: Array) -> tuple[Array, Array]:
+        levels, excess, z = self._dinkelbach(rows, self._one.repeat(len(rows), axis=0))
+        return levels + excess + ROUNDING * sizes, z
+
+    def ratio_maxima(self, a: Array, b: Array, floors: Array) -> tuple[Array, Array]:
+        """The same for each ``a / b``, given that ``b >= floors > 0``."""
+        count, (rows, sizes) = len(a), self.restated(np.concatenate([a, b]))
+        levels, excess, z = self._dinkelbach(rows[:count], rows[count:])
+        excess += ROUNDING * (sizes[:count] + np.abs(levels) * sizes[count:])
+        return levels + np.maximum(excess, 0.0) / floors, z
+
+    def _dinkelbach(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        z, proofs = np.empty(a.shape), np.full((len(a), 2), np.inf)
+        size = max(BATCH_CELLS // (self.lp.table.size + 1), 1)
+        for start in range(0, len(a), size):
+            if start:
+                clock.check_limits()
+            batch = slice(start, start + size)
+            maximize_ratios(self.lp, a[batch], b[batch], z[batch], proofs[batch])
+            self.charge(self.lp)
+            if not np.isfinite(proofs[batch]).all():
+                raise KernelFailure
+        return proofs[:, 0], proofs[:, 1], z
+
+    def ascended(self, maps: Array, z: Array) -> Array:
+        """Return a local maximum, from z, of the ratios of `maps`' first half to their second."""
+        z = z[: maps.shape[1]].copy()
+        ascend(self.lp, maps, new_ascent(len(maps) // 2, len(z)), z)
+        self.charge(self.lp)
+        return z
+
+    def offer(self, z: Array) -> bool:
+        """Give the search a point, unless it misses a row. Say whether it was feasible."""
+        search, explicit, v = self.search, self.explicit, self.variables(z)
+        if not explicit.program.violation(v) <= CLEAN:
+            return False
+        x = v if explicit.maps is None else explicit.maps(v)
+        value = float(search.objective.values(x))
+        search.offer(Candidate(x, value, lambda: explicit.mixture(v, search.shape)))
+        return True
+
+    def charge(self, lp: Tableau) -> None:
+        """Count what a tableau has done since the last time."""
+        counts = lp.counts
+        self.search.count_calls(counts.item(PROGRAMS))
+        clock.spend(CALL_WORK + CELL_WORK * counts.item(WORK))
+        counts[PROGRAMS] = counts[WORK] = 0
