@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from fracopt.core.compiled import compiled
 
@@ -28,7 +28,7 @@ def _digest() -> str:
 
 def inner(function: F) -> F:
     """Compile a function that only compiled code calls. It is cached as a part of its callers."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 def entry(function: F) -> F:

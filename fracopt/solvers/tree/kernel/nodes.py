@@ -46,7 +46,7 @@ class BoxState(NamedTuple):
     sizes: Array  # of the terms that sum to those
     gains: Array  # of each r in the objective
     box: Array
-    pending: Indices  # 1 for each bound of the box that `tighten` has yet to try
+    pending: Indices  # the programs that `tighten` may yet solve for each bound of the box
     ratios: Array  # each n / d at the last vertex
     best: Array  # the x of the best vertex so far, followed by its value
 
@@ -67,7 +67,9 @@ def relax(lp: Tableau, state: BoxState, box: Array) -> float:
                 lp.counts[AGE] = MAX_AGE  # a rebuild costs no more than moving every plane
                 _move(lp, state, end, side, box[end, side])
     lp.costs[-1] = 1.0
-    return _solve(lp, state)
+    bound = maximize(lp)
+    _visit(lp, state, bound)
+    return bound
 
 
 @entry
@@ -80,18 +82,26 @@ def tighten(lp: Tableau, state: BoxState, resume: bool) -> int:
             largest = max(largest, _worst_error(state, i))
         for side in range(2 * p):
             matters = _worst_error(state, side % p) > NEGLIGIBLE * largest
-            state.pending[0, side] = state.pending[1, side] = matters
+            state.pending[LOWER, side] = matters
+            state.pending[UPPER, side] = matters * (MAX_STEPS if side < p else 1)
     while lp.counts[WORK] < pause:
         end, side = _nearest_bound(lp, state)
         if side < 0:
             return DONE
-        state.pending[end, side] = 0
-        sign = 2.0 * end - 1
-        if end == UPPER and side < p:
-            bound = _greatest_ratio(lp, state, side)
+        state.pending[end, side] -= 1
+        sign, level, of_ratio = 2.0 * end - 1, 0.0, end == UPPER and side < p
+        if of_ratio:  # Dinkelbach's step on n / d is tighter than the greatest r
+            level = max(state.ratios[side], box[0, side])
+            # These three add up to n - level * d.
+            lp.costs[_variable(lp, p, 2 * p + side)] = 1.0
+            lp.costs[_variable(lp, p, side)] = box[0, p + side]
+            lp.costs[_variable(lp, p, p + side)] = box[0, side] - level
         else:
             lp.costs[_variable(lp, p, side)] = sign
-            bound = _solve(lp, state)
+        bound = maximize(lp)
+        _visit(lp, state, bound)
+        if of_ratio and bound > -np.inf:
+            bound = (level + max(bound, 0.0) / box[0, p + side]) * (1 + ROUNDING)
         if bound < sign * box[1 - end, side]:
             return EMPTY
         if bound == np.inf:
@@ -132,29 +142,9 @@ def _nearest_bound(lp: Tableau, state: BoxState) -> tuple[int, int]:
 
 
 @inner
-def _greatest_ratio(lp: Tableau, state: BoxState, i: int) -> float:
-    """Bound a term's n / d by Dinkelbach's method. That is tighter than the greatest r."""
-    p, bound = len(state.gains), np.inf
-    r_low, r_high, d_low = state.box[0, i], state.box[1, i], state.box[0, p + i]
-    for _ in range(MAX_STEPS):
-        level = max(state.ratios[i], r_low)
-        # These three add up to n - level * d.
-        lp.costs[_variable(lp, p, 2 * p + i)] = 1.0
-        lp.costs[_variable(lp, p, i)] = d_low
-        lp.costs[_variable(lp, p, p + i)] = r_low - level
-        excess = _solve(lp, state)
-        if abs(excess) == np.inf:
-            return min(bound, excess)
-        bound = min(bound, (level + max(excess, 0.0) / d_low) * (1 + ROUNDING))
-        if min(bound, r_high) - state.ratios[i] <= WORTHWHILE * (r_high - r_low):
-            break
-    return bound
-
-
-@inner
-def _solve(lp: Tableau, state: BoxState) -> float:
-    """Maximize the costs and clear them. Keep the vertex if its true value is the best so far."""
-    p, bound, value = len(state.gains), maximize(lp), 0.0
+def _visit(lp: Tableau, state: BoxState, bound: float) -> None:
+    """After a program, clear its costs, and keep its vertex if the true value is the best yet."""
+    p, value = len(state.gains), 0.0
     for variable in range(len(lp.costs)):
         lp.costs[variable] = 0.0
     for i in range(p):
@@ -166,7 +156,6 @@ def _solve(lp: Tableau, state: BoxState) -> float:
         for j in range(len(state.best) - 1):
             state.best[j] = lp.values[j]
         state.best[-1] = value
-    return bound
 
 
 @inner

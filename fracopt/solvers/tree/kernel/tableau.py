@@ -139,7 +139,7 @@ def restore(lp: Tableau) -> None:
                 if lp.status[lp.basic[i]] != BASIC and abs(lp.table[j, i]) > largest:
                     row, largest = i, abs(lp.table[j, i])
             if row >= 0:
-                pivot(lp, row, j, int(lp.status[lp.basic[row]]))
+                pivot(lp, row, j, UPPER if lp.status[lp.basic[row]] == UPPER else LOWER)
     for i in range(m):
         lp.status[lp.basic[i]] = BASIC
     for j in range(n):
