@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.common import print_machine, print_table
+from benchmarks.problems import choose_engine
 from tests.ill_scaled import SETS, outcome
 
 
@@ -14,12 +15,14 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--first-seed", type=int, default=100_000)
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--highs", action="store_true", help="prove sums without the kernel")
     arguments = parser.parse_args()
+    choose_engine(arguments.highs)
     print_machine()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
     counts: Counter[tuple[str, str]] = Counter()
     start = time.perf_counter()
-    with ProcessPoolExecutor(arguments.jobs) as workers:
+    with ProcessPoolExecutor(arguments.jobs, None, choose_engine, [arguments.highs]) as workers:
         found = workers.map(outcome, seeds, chunksize=16)
         for seed, (kind, near_pole, status, fault) in zip(seeds, found, strict=True):
             group = "near a pole" if near_pole else "ordinary"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fracopt as fo
+from fracopt.solvers.tree import loading
 
 TOL = 1e-6
 #: A stated optimum is the value at a point that is feasible to about 1e-9.
@@ -35,6 +36,14 @@ class Problem(NamedTuple):
         if self.sense == "min":
             bracketed = low - STATED_ERROR <= self.optimum <= high + TOL
         return result.status is fo.Status.OPTIMAL and bracketed
+
+
+def choose_engine(highs: bool) -> None:
+    """Keep all proofs to HiGHS, or else load the compiled kernel now, so that times are warm."""
+    if highs:
+        loading.LOADER.work = -np.inf
+    else:
+        fo.compile_proofs()
 
 
 def problems_in(folder: Path | None) -> list[Problem]:

@@ -182,7 +182,7 @@ ROUNDING: Method[RatioProgram] = Method(
 )  # fmt: skip
 INTEGER_TREE: Method[RatioProgram] = Method(
     "branch_and_bound", "branch and bound on ratios and variables", "conic", ("integer",),
-    "solvers.integer.solver:solve_globally", _too_large,
+    "solvers.integer.solver:solve_globally", _too_large, heuristic=ROUNDING,
 )  # fmt: skip
 EIGENVALUE: Method[RewrittenForm] = Method(
     "eigenvalue", "a generalized eigenvalue", "rewritten", ("eigenvalue",),

@@ -1,6 +1,5 @@
 """Sets given by linear constraints."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,9 +69,10 @@ class Polytope(Polyhedron):
 
     def _as_program(self) -> Program:
         matrix, sides = stack_rows([self.A_eq, self.A_ub]), np.append(self.b_eq, self.b_ub)
-        program = Program(matrix, sides, len(self.b_eq), self.lower, self.upper)
-        mask = self.integrality if self.integer else None
-        return replace(program, integer=mask, name_row=self._name_row)
+        mask, bounds = self.integrality if self.integer else None, (self.lower, self.upper)
+        return Program(
+            matrix, sides, len(self.b_eq), *bounds, integer=mask, name_row=self._name_row
+        )
 
     def _name_row(self, row: int) -> str:
         equal = len(self.b_eq)

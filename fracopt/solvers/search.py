@@ -212,9 +212,11 @@ class Search:
 
         It will run as it would without ``certify=True``, and so finds the same point.
         """
-        options, rng = replace(self.options, certify=False, max_iter=None), deepcopy(self.rng)
+        random_state = self.rng.bit_generator.state
 
         def heuristic() -> Search:
+            options, rng = replace(self.options, certify=False, max_iter=None), deepcopy(self.rng)
+            rng.bit_generator.state = random_state
             search = Search(_State(self._state.problem, options, rng, self._state))
             try:
                 with suppress(

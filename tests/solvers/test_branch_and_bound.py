@@ -17,6 +17,7 @@ SIMPLEX = fo.Polytope(A_eq=[[1, 1, 1]], b_eq=[1], lower=0)
 _rng = np.random.default_rng(3)
 HARD = fo.SumOfRatios(*_rng.random((2, 7, 20)), *_rng.uniform(0.1, 0.3, (2, 7)))
 HARD_SET = fo.Polytope(_rng.random((8, 20)), np.ones(8), lower=0)
+both_engines = pytest.mark.usefixtures("engine")
 both_routes = pytest.mark.parametrize(
     "oracle", [HARD_SET, HARD_SET.maximize], ids=["rows", "columns"]
 )
@@ -41,6 +42,7 @@ def assert_brackets(result, proof):
     [SIMPLEX, fo.Simplex(3), fo.ConvexHull(np.eye(3)), lambda c: np.eye(3)[c.argmax()]],
     ids=["polytope", "simplex", "hull", "function"],
 )
+@both_engines
 def test_finds_the_optimum_that_local_ascent_misses(oracle):
     result = fo.branch_and_bound(THREE, oracle)
     assert result.status is fo.Status.OPTIMAL
@@ -48,6 +50,7 @@ def test_finds_the_optimum_that_local_ascent_misses(oracle):
     assert result.x == pytest.approx([0.88425, 0.11575, 0], abs=1e-5)
 
 
+@both_engines
 def test_the_maximum_need_not_be_a_vertex():
     result = fo.branch_and_bound(HUMP, UNIT)
     assert result.x == pytest.approx([0.5], abs=1e-6)
@@ -55,6 +58,7 @@ def test_the_maximum_need_not_be_a_vertex():
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1, 1e8])
+@both_engines
 def test_one_ratio_at_any_scale(scale):
     f = fo.SumOfRatios([[5 * scale, scale]], [[1, 2]], a0=[scale], b0=[3])
     result = fo.branch_and_bound(f, fo.Polytope([[2, 2], [1, -1]], [7, 1.5], lower=0))
@@ -72,17 +76,20 @@ def test_one_ratio_at_any_scale(scale):
     ],
     ids=["no weights", "constant", "cancelling", "linear"],
 )
+@both_engines
 def test_trivial_objectives_take_one_node(f, optimum):
     result = fo.branch_and_bound(f, UNIT)
     assert (result.status, len(result.history)) == (fo.Status.OPTIMAL, 1)
     assert result.value == pytest.approx(optimum)
 
 
+@both_engines
 def test_a_set_of_one_point():
     result = fo.branch_and_bound(HUMP, fo.Polytope(lower=[1], upper=[1]))
     assert (result.status, result.value) == (fo.Status.OPTIMAL, 0.5)
 
 
+@both_engines
 def test_a_variable_that_no_ratio_uses_may_be_unbounded():
     f = fo.SumOfRatios([[1, 0], [-1, 0]], [[1, 0], [-1, 0]], a0=[0, 1], b0=[1, 2])
     result = fo.branch_and_bound(f, fo.Polytope([[1, -1]], [0], lower=0, upper=[1, None]))
@@ -101,6 +108,7 @@ def test_a_curved_set():
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@both_engines
 def test_x_may_be_a_matrix(convert, proof):
     A, B = ([convert(row.reshape(4, 5)) for row in rows] for rows in (HARD.A, HARD.B))
     result = fo.branch_and_bound(fo.SumOfRatios(A, B, HARD.a0, HARD.b0), HARD_SET)
@@ -108,6 +116,7 @@ def test_x_may_be_a_matrix(convert, proof):
     assert result.value == pytest.approx(proof.value, abs=1e-6)
 
 
+@both_engines
 def test_a_large_sparse_polytope_agrees_with_its_oracle():
     rng = np.random.default_rng(0)
     f = fo.SumOfRatios(*rng.random((2, 3, 400)), b0=[5, 5, 5])
@@ -118,13 +127,15 @@ def test_a_large_sparse_polytope_agrees_with_its_oracle():
     assert explicit.value == pytest.approx(implicit.value, abs=1e-6)
 
 
+@both_engines
 def test_the_mixture_keeps_the_witnesses():
     assert fo.branch_and_bound(THREE, fo.Simplex(3)).mixture.witnesses == (0, 1)
 
 
-def test_the_same_call_gives_the_same_result(proof):
-    again = fo.branch_and_bound(HARD, HARD_SET)
-    assert (again.value, again.n_oracle_calls) == (proof.value, proof.n_oracle_calls)
+@both_engines
+def test_the_same_call_gives_the_same_result():
+    first, again = (fo.branch_and_bound(HARD, HARD_SET) for _ in range(2))
+    assert (again.value, again.n_oracle_calls) == (first.value, first.n_oracle_calls)
 
 
 @both_routes
@@ -133,6 +144,7 @@ def test_the_same_call_gives_the_same_result(proof):
     [{"time_limit": 0}, {"time_limit": 1e-9}, {"max_iter": 1}, {"callback": lambda step: True}],
     ids=["no time", "tiny time", "max_iter", "callback"],
 )
+@both_engines
 def test_a_limit_leaves_a_finite_bound_that_holds(oracle, limit, proof):
     result = fo.branch_and_bound(HARD, oracle, **limit)
     assert result.status is fo.Status.LIMIT_REACHED
@@ -186,6 +198,7 @@ def test_the_bound_does_not_rest_on_the_solvers_tolerance(oracle, proof, monkeyp
 
 
 @pytest.mark.parametrize("oracle", [SIMPLEX, fo.Simplex(3)])
+@both_engines
 def test_a_tol_below_rounding_stalls_with_a_bound_that_holds(oracle):
     result = fo.branch_and_bound(THREE, oracle, tol=1e-300)
     edge = np.linspace(0.884, 0.885, 100_001)
@@ -241,6 +254,7 @@ def test_a_declared_heuristic_is_refused_before_it_is_asked():
     ],
     ids=["empty", "unbounded", "reaches zero", "changes sign"],
 )
+@both_engines
 def test_problems_without_an_answer_raise(f, polytope, error):
     with pytest.raises(error):
         fo.branch_and_bound(f, polytope)
@@ -253,13 +267,16 @@ def test_bad_arguments_are_named():
         fo.branch_and_bound([1.0], UNIT)
 
 
-def test_the_history_is_a_binary_tree_with_falling_bounds(proof):
+@both_engines
+def test_the_history_is_a_binary_tree_with_falling_bounds():
+    proof = fo.branch_and_bound(HARD, HARD_SET)
     fates = [step.detail["fate"] for step in proof.history]
     assert fates.count("pruned") == fates.count("split") + 1
     assert (np.diff([step.bound for step in proof.history]) <= 0).all()
 
 
 @pytest.mark.parametrize("sense", ["max", "min"])
+@both_engines
 def test_boxes_are_in_the_users_units(sense):
     weights = np.array([-2.0, 3, 0.5, 1, -1, 2, 0])
     f = fo.SumOfRatios(HARD.A, -HARD.B, HARD.a0, -HARD.b0, weights)

@@ -13,7 +13,14 @@ TOL = 1e-6
 SCIP_ERROR = 1e-7
 SHAPES = ["plain", "equalities", "degenerate", "free", "sparse"]
 KINDS = ["plain", "constant", "duplicate", "cancelling", "zero weight", "linear term", "steep"]
-ROUTES = {"rows": lambda polytope: polytope, "columns": lambda polytope: polytope.maximize}
+ROUTES = ["rows", "columns", "kernel"]
+
+
+def by_route(route, polytope):
+    """The kernel is loaded last, and then takes the polytope's rows from HiGHS."""
+    if route == "kernel":
+        fo.compile_proofs()
+    return polytope.maximize if route == "columns" else polytope
 
 
 def random_polytope(rng, n, shape):
@@ -76,8 +83,8 @@ def test_agrees_with_scip(shape, kind):
     assert reference.x is not None
     solve, sign = (fo.maximize, 1) if sense == "max" else (fo.minimize, -1)
     error = SCIP_ERROR * max(1, abs(reference.value)) ** 2
-    for route in ROUTES.values():
-        result = solve(f, route(polytope), certify=True, tol=TOL)
+    for route in ROUTES:
+        result = solve(f, by_route(route, polytope), certify=True, tol=TOL)
         assert result.status is fo.Status.OPTIMAL
         assert 0 <= result.gap <= TOL
         assert polytope.violation(result.x) <= 1e-9
@@ -94,7 +101,7 @@ def test_no_grid_point_beats_the_bound(seed, kind, route):
     polytope, f = random_polytope(rng, 2, "plain"), random_ratios(rng, 2 + seed, 2, kind)
     best = grid_maximum(f, polytope)
     for tol in (1e-1, TOL):  # a loose tol discards regions that do hold better points
-        result = fo.branch_and_bound(f, ROUTES[route](polytope), tol=tol)
+        result = fo.branch_and_bound(f, by_route(route, polytope), tol=tol)
         assert result.status is fo.Status.OPTIMAL
         assert result.bound >= best - 1e-12 * max(1, abs(best))
 
@@ -107,7 +114,7 @@ def test_scaling_the_objective_keeps_the_answer(seed, scale, route):
     polytope, f = random_polytope(rng, 4, SHAPES[seed]), random_ratios(rng, 4, 4, "plain")
     plain = fo.branch_and_bound(f, polytope, tol=1e-9)
     for scaled in (rescaled(f, scale), rescaled(f, 1.0, 1 / scale)):
-        result = fo.branch_and_bound(scaled, ROUTES[route](polytope), tol=TOL)
+        result = fo.branch_and_bound(scaled, by_route(route, polytope), tol=TOL)
         assert result.status is fo.Status.OPTIMAL or result.status is fo.Status.STALLED
         assert result.gap <= max(TOL, 1e-7 * scale)
         assert result.bound / scale >= plain.value - 1e-12
@@ -121,13 +128,13 @@ def test_ratios_of_very_different_sizes(seed, route):
     polytope, f = random_polytope(rng, 2, "plain"), random_ratios(rng, 4, 2, "plain")
     f = rescaled(f, 10.0 ** rng.integers(-8, 9, 4))
     best = grid_maximum(f, polytope)
-    result = fo.branch_and_bound(f, ROUTES[route](polytope), tol=TOL)
+    result = fo.branch_and_bound(f, by_route(route, polytope), tol=TOL)
     assert result.bound >= best - 1e-12 * abs(best)
     assert result.gap <= max(TOL, 1e-7 * np.abs(f.A).max())
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_units_of_x_do_not_matter(seed):
+def test_the_units_of_x_do_not_matter(seed, engine):
     rng = np.random.default_rng(seed)
     polytope, f = random_polytope(rng, 5, "plain"), random_ratios(rng, 4, 5, "plain")
     units = 10.0 ** rng.integers(-12, 13, 5)
@@ -140,7 +147,7 @@ def test_the_units_of_x_do_not_matter(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_linear_constraint_equals_a_row_of_the_polytope(seed):
+def test_a_linear_constraint_equals_a_row_of_the_polytope(seed, engine):
     rng = np.random.default_rng(seed)
     f, row = random_ratios(rng, 3, 4, "plain"), rng.normal(size=4)
     cube, level = fo.Polytope(lower=np.zeros(4), upper=1), row.sum() / 2

@@ -45,7 +45,7 @@ def lattice_problem(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_signed_problems_agree_with_enumeration(seed):
+def test_signed_problems_agree_with_enumeration(seed, engine):
     f, X, constraints, sign, values = lattice_problem(seed)
     best, solve = (
         sign * max(sign * v for v in values.values()),
@@ -106,7 +106,7 @@ def test_one_mixed_ratio_agrees_with_a_linear_program_for_each_assignment():
 
 
 @pytest.mark.parametrize("family", [models.assortment, models.batches, models.fixed_costs])
-def test_each_family_agrees_with_scip(family):
+def test_each_family_agrees_with_scip(family, engine):
     instance = family(2, 10, 0)
     proof, reference = fo.solve(instance.problem, certify=True), models.by_scip(instance)
     assert (proof.status, reference.proven) == (fo.Status.OPTIMAL, True)
@@ -202,7 +202,7 @@ def test_integers_with_no_upper_bound():
 
 
 @pytest.mark.parametrize("f", [SHELF, SHELF[0]])
-def test_a_set_with_no_integer_point_says_so(f):
+def test_a_set_with_no_integer_point_says_so(f, engine):
     with pytest.raises(fo.EmptySetError, match="no integer point"):
         fo.maximize(f, fo.Polytope(A_eq=[[2, 2, 4, 6]], b_eq=5, lower=0, upper=3, integrality=1))
     x = cp.Variable(2, integer=True)
@@ -211,7 +211,7 @@ def test_a_set_with_no_integer_point_says_so(f):
 
 
 @pytest.mark.parametrize("limit", [{"time_limit": 0}, {"max_iter": 1}])
-def test_a_limit_leaves_an_integer_point_and_a_valid_bound(limit):
+def test_a_limit_leaves_an_integer_point_and_a_valid_bound(limit, engine):
     problem = models.assortment(6, 40, 0).problem
     optimum, cut = fo.solve(problem, certify=True).value, fo.solve(problem, certify=True, **limit)
     assert cut.status is fo.Status.LIMIT_REACHED

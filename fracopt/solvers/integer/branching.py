@@ -13,8 +13,8 @@ from fracopt.solvers.tree.stepwise import EMPTY, Enough, Relaxed, Restrictable, 
 RATIOS_FIRST = 0.8
 #: The same at an integer point, and the share below which the ratios' sides are not tightened.
 NEGLIGIBLE, UNTIGHTENED = 1e-3, 0.7
-#: Nodes between two roundings by swaps, which cost about as much as a node.
-SWAP_EVERY = 8
+#: The tree's work, in estimated seconds, between two roundings by swaps.
+SWAP_EVERY = 0.01
 
 
 class Branching(Stepwise):
@@ -23,10 +23,15 @@ class Branching(Stepwise):
         self.inner, self.rounding = inner, rounding
         self.root, self.noise = np.hstack([inner.root, rounding.subproblems.ranges]), inner.noise
         self._own, self._integer = inner.root.shape[1], np.flatnonzero(rounding.subproblems.integer)
-        self._count = 0
+        self._n_terms = len(inner.errors(inner.root, None))
+        self._count, self._rounded_at = 0, 0.0
+
+    def _parts(self, box: Array) -> tuple[Array, Array]:
+        """Return views of the inner relaxation's box, and of the integer variables' bounds."""
+        return box[:, : self._own], box[:, self._own :]
 
     def relax(self, box: Array, basis: object, enough: Enough) -> Relaxed | None:
-        own, bounds = np.hsplit(box, [self._own])
+        own, bounds = self._parts(box)
         clock.check_limits()
         if self.rounding.exhaust(bounds):  # the search now has the best of them, or a better point
             return EMPTY
@@ -34,18 +39,22 @@ class Branching(Stepwise):
         solution = self.inner.relax(own, basis, enough)
         if solution is None or solution is EMPTY:
             return solution
-        values = self._values = self.inner.last_point()[self._integer].clip(*bounds)
+        values = np.maximum(self.inner.last_point()[self._integer], bounds[0])
+        self._values = np.minimum(values, bounds[1], out=values)
+        self._fractional = bool(fractions(values).any())
         self._count += 1
-        cheap = self.rounding.swaps is not None and not self._count % SWAP_EVERY
+        work = clock.current().work
+        cheap = self.rounding.swaps is not None and work >= self._rounded_at + SWAP_EVERY
         if solution.bound > self.cutoff:
-            if not fractions(values).any():
+            if not self._fractional:
                 self.rounding.complete(values)
             elif cheap or self._count.bit_count() == 1:
+                self._rounded_at = work
                 self.rounding.round(values, bounds)
         return solution
 
     def tighten(self, box: Array, solution: Relaxed, cutoff: float) -> bool:
-        own, bounds = np.hsplit(box, [self._own])
+        own, bounds = self._parts(box)
         self.inner.fix_by_costs(self._integer, bounds, cutoff)
         self.inner.restrict(self._integer, bounds)
         errors = self.errors(box, solution)
@@ -55,13 +64,13 @@ class Branching(Stepwise):
 
     def errors(self, box: Array, solution: Relaxed | None) -> Array:
         """Return the ratios' errors, and a last one that exceeds them if a variable is due."""
-        own, bounds = np.hsplit(box, [self._own])
+        own, bounds = self._parts(box)
         free = bool((bounds[0] < bounds[1]).any())
         if solution is None or solution is EMPTY:
             return np.append(self.inner.errors(own, None), math.inf if free else 0.0)
         errors = self.inner.errors(own, solution)
         gap = solution.bound - self.incumbent
-        share = RATIOS_FIRST if fractions(self._values).any() else NEGLIGIBLE
+        share = RATIOS_FIRST if self._fractional else NEGLIGIBLE
         # No split of a ratio gets rid of 0/0, and a few splits of variables may end the box.
         nearly_few = self.rounding.subproblems.value_at and log_count(bounds) <= FEW + len(errors)
         if free and (nearly_few or own[0, len(errors) + errors.argmax()] <= 0):
@@ -70,14 +79,16 @@ class Branching(Stepwise):
         return np.append(errors, gap if due else 0.0)
 
     def halves(self, box: Array, term: int, solution: Relaxed | None) -> list[Array]:
-        own, bounds = np.hsplit(box, [self._own])
-        of_a_ratio = term < len(self.inner.errors(own, None))
+        own, bounds = self._parts(box)
+        of_a_ratio = term < self._n_terms
         if of_a_ratio and (halves := self.inner.halves(own, term, solution)):
             return [np.hstack([half, bounds]) for half in halves]
         if not (free := bounds[0] < bounds[1]).any():
             return []
-        middles = np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0)
-        values = middles if solution is None else self._values
+        if solution is None:
+            values = np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0)
+        else:
+            values = self._values
         scores = np.abs(values - np.round(values))
         index = int(np.where(free, scores, -1.0).argmax())
         return [np.hstack([own, half]) for half in split(bounds, index, values[index])]

@@ -46,21 +46,19 @@ class Rounding:
             f = subproblems.search.objective
             self.swaps = Swaps(f, subproblems.program, subproblems.ranges)
 
-    def first_points(self) -> None:
+    def first_points(self, n_starts: int) -> None:
         """Look for a point, and then for better ones. Raise `EmptySetError` if there is none."""
         subproblems, search, start = self.subproblems, self.search, self.subproblems.start
         if start is not None and not fractions(start).any():
             self.complete(start)
         if (subproblems.ranges[0] > subproblems.ranges[1]).any():
             raise _no_point("")
-        relaxed = subproblems.best_within(
-            subproblems.ranges, math.ceil(search.options.max_starts / 4)
-        )
+        relaxed = subproblems.best_within(subproblems.ranges, math.ceil(n_starts / 4) or 1)
         if relaxed is not None:
             self.round(relaxed[subproblems.integer], subproblems.ranges)
         if search.value == -math.inf:
             self._any_point()
-        for _ in range(search.options.max_starts if self.swaps and search.best else 0):
+        for _ in range(n_starts if self.swaps and search.best else 0):
             if not clock.out_of_time():  # the tree then still finds a first bound
                 self.shake()
 

@@ -1,5 +1,7 @@
 """Ratios in integer variables: rounding, and then one tree on ratios and variables."""
 
+from functools import partial
+
 from fracopt.solvers.conic.search import ConicSearch
 from fracopt.solvers.integer.branching import Branching
 from fracopt.solvers.integer.rounding import Rounding
@@ -10,7 +12,7 @@ from fracopt.solvers.tree.tree import Tree
 
 def solve_locally(search: ConicSearch) -> StopReason:
     """Round a local optimum of the relaxation, and improve the point by local search."""
-    Rounding(subproblems_of(search)).first_points()
+    Rounding(subproblems_of(search)).first_points(search.options.max_starts)
     if search.best is None:
         return NOTHING_FEASIBLE
     search.record(search.best.x, search.value)
@@ -18,11 +20,11 @@ def solve_locally(search: ConicSearch) -> StopReason:
 
 
 def solve_globally(search: ConicSearch) -> StopReason:
-    """`certify` only lifts the limit on the tree's work, so its point is never worse."""
+    """One point is enough to start from. If the proof is long, the tree runs `solve_locally`."""
     subproblems = subproblems_of(search)
     rounding = Rounding(subproblems)
     if search.best is None:
-        rounding.first_points()
+        rounding.first_points(n_starts=0)
     if search.best is None:
         return NOTHING_FEASIBLE
-    return Tree(Branching(subproblems.relaxation(), rounding)).grow()
+    return Tree(subproblems.relaxation(partial(Branching, rounding=rounding))).grow()

@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Mask, dense, entries
 from fracopt.core.errors import DenominatorError, EmptySetError, LimitReached, UnboundedSetError
+from fracopt.core.ratios import SumOfRatios
 from fracopt.core.tolerances import FEASIBILITY
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.polyhedron import Polyhedron
@@ -23,9 +26,12 @@ from fracopt.solvers.oracle.frank_wolfe import solve_smooth
 from fracopt.solvers.oracle.problem import OracleProblem
 from fracopt.solvers.oracle.search import OracleSearch
 from fracopt.solvers.search import Search
+from fracopt.solvers.tree.engines import EitherEngine, KernelAccess
+from fracopt.solvers.tree.explicit import KernelFailure
+from fracopt.solvers.tree.interface import Relaxation
 from fracopt.solvers.tree.rows import RowRelaxation
 from fracopt.solvers.tree.stepwise import Restrictable
-from fracopt.solvers.tree.terms import scaled_terms
+from fracopt.solvers.tree.terms import with_offsets
 
 
 class Subproblems(ABC):
@@ -66,8 +72,8 @@ class Subproblems(ABC):
         """Give the search a feasible integer point, and return its value; -inf if it has none."""
 
     @abstractmethod
-    def relaxation(self) -> Restrictable:
-        """Return the relaxation by which the tree bounds the problem."""
+    def relaxation(self, branching: Callable[[Restrictable], Relaxation]) -> Relaxation:
+        """Return the relaxation by which the tree bounds the problem, within `branching`."""
 
     @abstractmethod
     def _ascend(self, program: Program, subsearch: Search) -> Array:
@@ -109,6 +115,14 @@ class AffineSubproblems(Subproblems):
     def __init__(self, search: OracleSearch, integer: Mask) -> None:
         assert search.pool.oracle.program is not None
         super().__init__(search, search.pool.oracle.program(), integer)
+        self._kernel = KernelAccess(search, integer=True)
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        """Each weighted numerator, and then each denominator."""
+        f = cast(SumOfRatios, self.search.objective)
+        a, b = with_offsets(f)
+        return np.concatenate([a * f.weights[:, None], b])
 
     def offer(self, z: Array) -> float:
         search = self.search
@@ -117,8 +131,18 @@ class AffineSubproblems(Subproblems):
             search.offer_mixture(search.pool.atom(search.pool.add(z + 0.0)))
         return value
 
-    def relaxation(self) -> Restrictable:
-        return RowRelaxation(self.search, scaled_terms(self.search))
+    def best_within(self, bounds: Array, n_starts: int = 1) -> Array | None:
+        if not self.is_point(bounds) and (dense := self._kernel.dense()) is not None:
+            maps = dense.restated(self._outcomes)[0]
+            with suppress(KernelFailure):
+                return dense.best_within(maps, np.flatnonzero(self.integer), bounds)
+        with self._kernel.without_kernel():
+            return super().best_within(bounds, n_starts)
+
+    def relaxation(self, branching: Callable[[Restrictable], Relaxation]) -> Relaxation:
+        terms = self._kernel.terms()
+        fallback = branching(RowRelaxation(self.search, terms))
+        return EitherEngine(self._kernel, terms, fallback, branching)
 
     def _ascend(self, program: Program, subsearch: Search) -> Array:
         search = OracleSearch(subsearch, replace(self.search.problem, oracle=Polyhedron(program)))
@@ -153,8 +177,8 @@ class ConicSubproblems(Subproblems):
         self.search.offer_point(point)
         return point.value
 
-    def relaxation(self) -> Restrictable:
-        return ConicRelaxation(self.search)
+    def relaxation(self, branching: Callable[[Restrictable], Relaxation]) -> Relaxation:
+        return branching(ConicRelaxation(self.search))
 
     def _ascend(self, program: Program, subsearch: Search) -> Array:
         # A variable that a switch holds at zero leaves no interior, unless it is fixed.

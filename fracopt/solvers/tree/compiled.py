@@ -44,6 +44,8 @@ def compiled_terms(dense: DenseSet, *, integer: bool) -> ScaledTerms:
         start = z[(evaluate(a, points) / evaluate(b, points)).sum(axis=1).argmax()]
         if not dense.offer(dense.ascended(dense.restated(np.concatenate([a, b]))[0], start)):
             raise KernelFailure
+    if not len(search.pool):  # HiGHS scales its program by the pool's points
+        search.offer_mixture(search.weights)
     rounding, total = sum_rounding(a, b, points[:p]), float(high.sum())
     search.update_bound(total + rounding)
     low = np.maximum(np.minimum(-ends[p:], high), high - max(total - search.value, 0.0))
@@ -138,8 +140,8 @@ class CompiledRelaxation(Restrictable):
         return self._lp.status.copy()
 
     def restrict(self, columns: Indices, bounds: Array) -> None:
-        dense, self._integer = self.dense, True
-        self._lp.bounds[:, columns] = (bounds - dense.origin[columns]) / dense.units[columns]
+        self._integer = True
+        self.dense.restrict(self._lp, columns, bounds)
 
     def last_point(self) -> Array:
         return self.dense.variables(self._lp.values)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fracopt.core import clock
-from fracopt.core.arrays import Array, dense
+from fracopt.core.arrays import Array, Indices, dense
 from fracopt.sets.program import MAX_ROUNDING
 from fracopt.sets.scaling import ORDINARY, by_data, power_of_two
 from fracopt.solvers.oracle.search import OracleSearch
@@ -15,7 +15,7 @@ from fracopt.solvers.tree.kernel.simplex import ROUNDING
 from fracopt.solvers.tree.kernel.tableau import PROGRAMS, WORK, Tableau, new_tableau
 
 #: Work in estimated seconds: of a call with its caller's Python, and of updating one cell.
-CALL_WORK, CELL_WORK = 4e-5, 2e-10
+CALL_WORK, CELL_WORK = 1e-4, 2.5e-10
 #: One call maximizes ratios on tableaus of this many cells in all, so that limits can act.
 BATCH_CELLS = 500_000
 #: A variable with no useful range is sought within this many of its units.
@@ -37,6 +37,7 @@ class DenseSet:
         ranges = explicit.program.ranges
         if not (ranges[1] - ranges[0]).max() <= ORDINARY:
             ranges = self._narrowed(ranges)
+        self._integer_ranges = np.array([np.ceil(ranges[0]), np.floor(ranges[1])])
         self._build(ranges)
 
     def _narrowed(self, ranges: Array) -> Array:
@@ -140,6 +141,29 @@ class DenseSet:
         ascend(self.lp, maps, new_ascent(len(maps) // 2, len(z)), z)
         self.charge(self.lp)
         return z
+
+    def best_within(self, maps: Array, columns: Indices, bounds: Array) -> Array | None:
+        """Return a local maximum with some variables in narrower bounds, if any point is left."""
+        lp, z, proof = self.lp, np.zeros(self._one.shape), np.zeros((1, 2))
+        before = lp.bounds[:, columns]
+        try:
+            self.restrict(lp, columns, bounds.copy())
+            maximize_ratios(lp, 0 * self._one, self._one, z, proof)
+            if proof[0, 1] == -np.inf:
+                return None
+            v = self.variables(self.ascended(maps, z[0]))
+        finally:
+            lp.bounds[:, columns] = before
+        v[columns] = v[columns].clip(*bounds)
+        if not (proof[0, 1] < np.inf and self.explicit.program.violation(v) <= CLEAN):
+            raise KernelFailure
+        return v
+
+    def restrict(self, lp: Tableau, columns: Indices, bounds: Array) -> None:
+        """Give a tableau new bounds on integer variables, which are first cut to their ranges."""
+        low, high = self._integer_ranges[:, columns]
+        np.minimum(np.maximum(bounds, low), high, out=bounds)
+        lp.bounds[:, columns] = (bounds - self.origin[columns]) / self.units[columns]
 
     def offer(self, z: Array) -> bool:
         """Give the search a point, unless it misses a row. Say whether it was feasible."""

@@ -106,7 +106,6 @@ class EitherEngine(Relaxation):
                 if processed.children or processed.bound <= self.cutoff:
                     return processed
             node = node._replace(basis=None)
-            self._access.search.weights  # noqa: B018  (HiGHS starts from the atoms of the best point)
         with self._access.without_kernel():
             return self._fallback.process(node, publish)
 

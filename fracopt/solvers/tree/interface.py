@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Relaxation(ABC):
         self.tolerance = min(
             search.options.absolute_tolerance, search.precision(scale.size / SMALL)
         )
+        self._cutoff_value = self._known_cutoff = math.nan
 
     @property
     def incumbent(self) -> float:
@@ -70,10 +72,13 @@ class Relaxation(ABC):
     @property
     def cutoff(self) -> float:
         """The scaled bound up to which a box is discarded. It rises with the incumbent."""
-        slack = max(self.tolerance, self.search.relative_gap) - self.scale.rounding
-        if slack <= 0:  # tol cannot be met, so aim for what can
-            slack = self.scale.rounding
-        return self.incumbent + SPENT * slack / self.scale.unit
+        if self.search.value != self._cutoff_value:  # it is read many times for each node
+            slack = max(self.tolerance, self.search.relative_gap) - self.scale.rounding
+            if slack <= 0:  # tol cannot be met, so aim for what can
+                slack = self.scale.rounding
+            self._cutoff_value = self.search.value
+            self._known_cutoff = self.incumbent + SPENT * slack / self.scale.unit
+        return self._known_cutoff
 
     @abstractmethod
     def process(self, node: Node, publish: Callable[[float], None]) -> Processed:

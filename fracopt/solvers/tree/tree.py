@@ -4,13 +4,15 @@ import heapq
 import itertools
 import math
 
+from fracopt.core import clock
 from fracopt.solvers.stops import OUT_OF_ITERATIONS, UNRESOLVED, StopReason
 from fracopt.solvers.tree.interface import Node, Processed, Relaxation
 
 #: Random starts are tried from this node on, at every power of two: short proofs need none.
 FIRST_EXPLORATION = 16
-#: A proof of this many nodes is long enough to be interrupted, so it runs the primal heuristic.
-LONG_PROOF = 128
+#: A proof of this many nodes, and this much work in estimated seconds, is long enough to be
+#: interrupted. So it runs the primal heuristic.
+MANY_NODES, MUCH_WORK = 128, 1.0
 
 
 class Tree:
@@ -29,7 +31,7 @@ class Tree:
         for count in itertools.count(1):
             if count >= FIRST_EXPLORATION and count.bit_count() == 1:
                 relaxation.explore()
-            if count in (LONG_PROOF, max_nodes):
+            if count == max_nodes or (count >= MANY_NODES and clock.current().work >= MUCH_WORK):
                 search.run_primal_heuristic(now=True)
             node = heapq.heappop(self.open)[2]
             processed = relaxation.process(node, self._publish)

@@ -87,7 +87,7 @@ def _proven_bound(lp: Tableau, only: int, sign: float) -> float:
         else:
             y = lp.reduced[~lp.place[variable]] if lp.place[variable] < 0 else 0.0
         end = lp.bounds[int(y > 0), variable]
-        if abs(end) == np.inf:
+        if variable >= n and abs(end) == np.inf:
             y = end = 0.0
         if variable >= n and cost != y:
             add_scaled(g, lp.matrix[variable - n], cost - y)
