@@ -69,7 +69,7 @@ class CompiledRelaxation(Restrictable):
         _require_no_pole(*terms.root[:, p:])
         outcomes = np.column_stack([terms.outcomes.matrix, terms.outcomes.offset])
         maps, sizes = dense.restated(outcomes)
-        self._state = nodes.new_box_state(maps, sizes, terms.costs)
+        self._box_state = nodes.new_box_state(maps, sizes, terms.costs)
         self._weighted = np.concatenate([terms.costs[:, None] * maps[:p], maps[p:]])
 
         m, n = len(base.basic), len(base.nonbasic)
@@ -89,8 +89,8 @@ class CompiledRelaxation(Restrictable):
         if isinstance(basis, np.ndarray):
             lp.status[:] = basis
         lp.bounds[0, -1] = cutoff
-        self._state.best[-1] = self.incumbent + LEAST_GAIN
-        bound = self._last_bound = nodes.relax(lp, self._state, np.ascontiguousarray(box))
+        self._box_state.best[-1] = self.incumbent + LEAST_GAIN
+        bound = self._last_bound = nodes.relax(lp, self._box_state, np.ascontiguousarray(box))
         self._after_call()
         value = lp.values.item(-1)
         if bound == -math.inf:
@@ -100,7 +100,7 @@ class CompiledRelaxation(Restrictable):
         return Relaxed(value, bound, lp.values[self._sides].tolist())
 
     def tighten(self, box: Array, solution: Relaxed, cutoff: float) -> bool:
-        lp, state, outcome = self._lp, self._state, None
+        lp, state, outcome = self._lp, self._box_state, None
         while outcome in (None, nodes.PAUSED):
             clock.check_limits()
             lp.bounds[0, -1], state.best[-1] = cutoff, self.incumbent + LEAST_GAIN
@@ -111,7 +111,7 @@ class CompiledRelaxation(Restrictable):
 
     def _after_call(self) -> None:
         """Ascend from a better vertex. If the point is not accurate enough, HiGHS must find it."""
-        dense, best = self.dense, self._state.best
+        dense, best = self.dense, self._box_state.best
         dense.charge(self._lp)
         if not self._integer and best[-1] > self.incumbent + LEAST_GAIN:
             dense.offer(dense.ascended(self._weighted, best))

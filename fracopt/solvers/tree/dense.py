@@ -101,7 +101,7 @@ class DenseSet:
         """Return the program's variables at one z, or at each of several."""
         program, z = self.explicit.program, z[..., : len(self.origin)]
         v = self.origin + self._scales * (z * (np.abs(z) > MAX_ROUNDING))
-        return np.minimum(np.maximum(v, program.lower), program.upper) + 0.0  # no -0.0
+        return np.asarray(np.minimum(np.maximum(v, program.lower), program.upper) + 0.0)  # no -0
 
     def points(self, z: Array) -> Array:
         maps, v = self.explicit.maps, self.variables(z)
