@@ -56,7 +56,8 @@ class MultipliedOut(NamedTuple):
             moved[entry] = level + step
             near = function(moved)
             moved[entry] += step
-            slopes = outward * (function(moved) - near) / step
+            with np.errstate(invalid="ignore"):  # a row whose level is infinite has no slope
+                slopes = np.nan_to_num(outward * (function(moved) - near) / step)
             if slopes.any():
                 owner = np.where(slopes != 0, np.abs(near), np.inf).argmin()
                 dual[owner] += pull / slopes[owner]

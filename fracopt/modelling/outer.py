@@ -59,15 +59,18 @@ class OuterFunction:
             self._hypograph = self._compiled()
             self.directions = self._directions_on(self._hypograph)
 
-    def __call__(self, ratios: Array) -> float:
-        return self._sign * float(self._tape(ratios)[0])
+    def __call__(self, ratios: Array, *, clip: bool = False) -> float:
+        return self._sign * float(self._tape(ratios, clip=clip)[0])
 
     def forgo_levels(self) -> None:
         """Give the function a hypograph, which a tree needs, even if it has levels."""
         self._hypograph = self._hypograph or self._compiled()
 
-    def increasing(self) -> Outer:
-        """Return the same function of the entries that matter, each times its direction."""
+    def increasing(self, *, clip: bool) -> Outer:
+        """Return the same function of the entries that matter, each times its direction.
+
+        With `clip`, it takes an argument outside an atom's domain for one on its edge.
+        """
         used = np.flatnonzero(self.directions)
         signs = self.directions[used]
         affine = None if self.weights is None else (signs * self.weights[used], self.offset)
@@ -77,7 +80,7 @@ class OuterFunction:
                 return float(affine[0] @ ratios) + affine[1]
             every = np.ones(self.size)
             every[used] = signs * ratios
-            return self(every)
+            return self(every, clip=clip)
 
         def floors(value: float) -> Array | None:
             box = self._levels(value)

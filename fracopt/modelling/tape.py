@@ -72,9 +72,9 @@ class Tape:
         self.operations: list[Operation] = []
         self.outputs = [self.place(output) for output in outputs]
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, *, clip: bool = False) -> Array:
         """Return the outputs' entries, one output after another and each row by row."""
-        return self.gathered(self.values(x))
+        return self.gathered(self.values(x, clip=clip))
 
     def values(self, x: Array, *, clip: bool = False) -> Values:
         """Return every place's value. `clip` moves each atom's arguments into its domain."""

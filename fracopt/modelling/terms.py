@@ -47,12 +47,14 @@ def compile_terms(
         lambda j: entry_name(*names[j]) if j < len(names) else "an auxiliary variable",
     )
     tape = Tape(outputs, variables)
+    # Rounding can put a point just outside a domain, and an integer one cannot be moved inside.
+    clip = program.integer is not None
     return RatioTerms(
         program,
         x=maps[: len(names)],
         maps=maps[len(names) + entries],
         sides=np.repeat([estimate_side(o) for o in outputs], [o.size for o in outputs])[entries],
-        values=lambda x: tape(x)[entries],
+        values=lambda x: tape(x, clip=clip)[entries],
         name=name,
         intervals=lambda bounds: enclose(tape, bounds)[:, entries],
     )

@@ -16,6 +16,7 @@ from tests.modelling.test_edges import least, most
 x, y, u, z = cp.Variable(), cp.Variable(), cp.Variable(nonneg=True), cp.Variable(nonpos=True)
 v, w, single = cp.Variable(2), cp.Variable(3, nonneg=True), cp.Variable(1)
 column, bounded = cp.Variable((3, 1), bounds=[2, 3]), cp.Variable(bounds=[1, 3])
+count = cp.Variable(integer=True, bounds=[1, 2])
 BOX, SQUARE = (x >= -5, x <= 5, y >= 0.5, y <= 1), (v >= 1, v <= 2)
 WEIGHTS, FITTED = np.array([0.123456, 0.876544]), 1.23456
 TILTED = np.array([[1e6, 1.5], [1.5, 1e-5]])
@@ -55,6 +56,10 @@ OPTIMA = {
     "fitted power of squares": (least(cp.sum_squares(v) ** FITTED, *SQUARE), 2**FITTED),
     "logarithm of a reciprocal": (least(cp.log1p(3 * cp.inv_pos(x)), *BOX), np.log(1.6)),
     "cap on a quasiconvex term": (most(x, cp.log(cp.exp(x) + 1) <= 2), np.log(np.e**2 - 1)),
+    "integer at a domain's edge": (
+        least(cp.sqrt((5.21 * count + 3 * x) / (0.1 * x + 0.6)), x >= -5, x <= 5),
+        0,
+    ),
     "zeroth powers": (least(cp.sum(w**0) / cp.sum(w), w <= 2), 0.5),
     "exponent near 1": (most(1e3 * u**0.9996 / (u + 1), u <= 1e3), 1e3**1.9996 / 1001),
     "exponent near 3/2": (most(u, u**1.5001 <= 1e4), 1e4 ** (1 / 1.5001)),
