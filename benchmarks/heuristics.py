@@ -1,143 +1,169 @@
-"""Switch off each of `tune`'s heuristics in turn, and try calibrated probabilities instead."""
+"""Switch off each of `tune`'s heuristics in turn, on the tasks that it serves."""
 
 import contextlib
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
-import numba
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
 from sklearn.naive_bayes import GaussianNB
 
 import fracopt as fo
-from benchmarks.common import print_table
+from benchmarks.common import geometric_mean, print_table, warm_up
 from benchmarks.splits import MODELS, Split, argument_parser, splits
-from fracopt.classification.oracles.sample import Sample
-from fracopt.classification.tuning import strategies
+from fracopt.classification.tuning.choice import Tuning
 
-OFF: dict[str, dict[str, Any]] = {
-    "prior rescaling": {"_rescale_by_prior": mock.Mock()},
-    "constant rules": {"_add_best_constant": mock.Mock()},
-    "large weights": {"large_weight_search": mock.Mock()},
-}
-#: The calibrated probabilities' share of the targets; the labels have the rest.
-CALIBRATED = {"calibrated": 1.0, "half calibrated": 0.5}
-METRICS = ("macro_f1", "balanced_accuracy", "g_mean", "min_f1", "cohen_kappa")
-PRECISION_FLOOR = 0.9
+#: Tasks with constraints are slower, and get only so many tuning rows.
+FEW_ROWS = 5000
+GROUPS = 8
 
 
-def calibrated(y: np.ndarray, proba: np.ndarray) -> np.ndarray:
-    """Fit a temperature and one bias per class by maximum likelihood."""
-    logs, truth = np.log(np.maximum(proba, 1e-6)), np.eye(proba.shape[1])[y]
+@dataclass(frozen=True)
+class Task:
+    """`options` gives the arguments of `tune` that depend on the labels."""
 
-    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-        fitted = log_softmax(z[0] * logs + z[1:], axis=1)
-        errors = np.exp(fitted) - truth
-        return -(fitted * truth).sum(), np.append((errors * logs).sum(), errors.sum(axis=0))
-
-    z = minimize(loss, np.eye(1, proba.shape[1] + 1)[0], jac=True, method="L-BFGS-B").x
-    return softmax(z[0] * logs + z[1:], axis=1)
+    metric: Any = "macro_f1"
+    options: Callable[[np.ndarray], dict[str, Any]] = lambda y: {}
+    rows: int | None = None
+    models: tuple[Any, ...] = tuple(MODELS.values())
 
 
-@numba.njit
-def expected_margins(proba: np.ndarray, targets: np.ndarray, rules: np.ndarray) -> np.ndarray:
-    rows, n = proba.shape
-    margins = np.zeros((len(rules), 2 * n))
-    for k in range(len(rules)):
-        for i in range(rows):
-            best, top = 0, -np.inf
-            for j in range(n):
-                score = rules[k, 0, j] * proba[i, j] + rules[k, 1, j]
-                if score > top:
-                    best, top = j, score
-            margins[k, best] += targets[i, best]
-            margins[k, n + best] += 1
-    return margins / rows
+def rare(y: np.ndarray) -> int:
+    """Return the rarest class that has 50 rows."""
+    sizes = np.bincount(y)
+    return int(np.where(sizes >= 50, sizes, len(y)).argmin())
 
 
-@contextlib.contextmanager
-def without_heuristics(targets: np.ndarray) -> Iterator[None]:
-    def count(sample: Sample, rules: np.ndarray) -> np.ndarray:
-        return expected_margins(sample.proba, targets, rules)
-
-    everything = {name: value for patch in OFF.values() for name, value in patch.items()}
-    with mock.patch.multiple(strategies, **everything), mock.patch.object(Sample, "count", count):
-        yield
-
-
-def held_out_scores(split: Split, model: Any) -> list[list[float]]:
-    """Return, for each metric, the test score by default and then under each change."""
-    y, proba, test = split.y, split.out_of_fold(model), split.test_proba(model)
-    fitted, truth = calibrated(y, proba), np.eye(proba.shape[1])[y]
-
-    def score(metric: str, change: Any) -> float:
-        with change:
-            rule = fo.tune(y, proba, metric)
-        return fo.Metric(metric).score(split.y_test, rule.predict(test))
-
-    return [
-        [score(metric, contextlib.nullcontext())]
-        + [score(metric, mock.patch.multiple(strategies, **patch)) for patch in OFF.values()]
-        + [
-            score(metric, without_heuristics(share * fitted + (1 - share) * truth))
-            for share in CALIBRATED.values()
-        ]
-        for metric in METRICS
-    ]
-
-
-def lopsided_costs(split: Split, model: Any) -> list[float]:
-    """Return the test cost, with and without constant rules, if the rarest class is very dear."""
-    sizes = np.bincount(split.y)
+def lopsided_costs(y: np.ndarray) -> dict[str, Any]:
+    sizes = np.bincount(y)
     costs = 1 - np.eye(len(sizes))
     costs[sizes.argmin()] *= 10 * sizes.sum() / sizes.min()
-    metric, proba = fo.Metric("cost", costs=costs), split.out_of_fold(model)
-    rules = [fo.tune(split.y, proba, metric)]
-    with mock.patch.multiple(strategies, **OFF["constant rules"]):
-        rules.append(fo.tune(split.y, proba, metric))
-    return [metric.score(split.y_test, rule.predict(split.test_proba(model))) for rule in rules]
+    return {"metric": fo.Metric(lambda c: -c.inner(costs))}
 
 
-def floors_met(split: Split) -> list[list[bool]]:
-    """For naive Bayes and each class: is a precision floor met, with and without large weights?"""
-    y, proba = split.y[:5000], split.out_of_fold(GaussianNB())[:5000]
+def with_review(y: np.ndarray) -> dict[str, Any]:
+    classes = list(range(y.max() + 1))
+    cap = fo.at_most("predicted_share", 0.1, label=-1)
+    metric = fo.Metric(lambda c: c.tp.sum() / (1 - c.predicted[c.index(-1)]))
+    return {"metric": metric, "actions": [*classes, -1], "constraints": cap}
 
-    def met(label: int, change: Any) -> bool:
-        floor = fo.at_least("precision", PRECISION_FLOOR, label=label)
-        with change, contextlib.suppress(fo.UnmetConstraintsError):
-            return bool(fo.tune(y, proba, classes=range(proba.shape[1]), constraints=[floor]))
-        return False
 
-    off = mock.patch.multiple(strategies, **OFF["large weights"])
-    return [[met(label, contextlib.nullcontext()), met(label, off)] for label in np.unique(y)]
+def floor(name: str) -> Callable[[np.ndarray], dict[str, Any]]:
+    return lambda y: {"constraints": fo.at_least(name, 0.9, label=rare(y))}
+
+
+def equal_shares(y: np.ndarray) -> dict[str, Any]:
+    return {"constraints": fo.parity("predicted_share", 0.02), "sensitive_features": groups(y)}
+
+
+def groups(y: np.ndarray) -> np.ndarray:
+    return np.arange(len(y)) % GROUPS
+
+
+LOGISTIC, FOREST = MODELS["logistic regression"], MODELS["random forest"]
+TASKS = {
+    **{name: Task(name) for name in ("macro_f1", "balanced_accuracy", "cohen_kappa", "g_mean")},
+    **{name: Task(name) for name in ("matthews_corrcoef", "min_f1")},
+    "lopsided costs": Task(options=lopsided_costs),
+    "recall floor": Task(options=floor("recall"), rows=FEW_ROWS, models=(LOGISTIC, FOREST)),
+    "precision floor": Task(options=floor("precision"), rows=FEW_ROWS, models=(GaussianNB(),)),
+    "review": Task(options=with_review, rows=FEW_ROWS, models=(LOGISTIC,)),
+    "parity": Task(options=equal_shares, rows=FEW_ROWS, models=(LOGISTIC,)),
+}
+
+
+def off(name: str, value: Any = lambda *arguments: None) -> Any:
+    return mock.patch(f"fracopt.classification.tuning.{name}", value)
+
+
+def no_rules(rule: np.ndarray, *others: Any) -> np.ndarray:
+    return np.empty((0, *rule.shape))
+
+
+def first_oracle(tuning: Tuning, progress: bool, run: Any = Tuning.run) -> fo.Rule:
+    return run(replace(tuning, oracles=tuning.oracles[:1], untuned=tuning.oracles[-1]), progress)
+
+
+PATTERN = "single_rules.pattern_search"
+SMOOTH = ["balanced_accuracy", "cohen_kappa", "g_mean", "matthews_corrcoef"]
+FLOORS = ["recall floor", "precision floor"]
+#: Each change, and the tasks on which it is tried.
+CHANGES: dict[str, tuple[Any, list[str]]] = {
+    "no recalibration": (off("tune.recalibrate", lambda sample: sample), ["macro_f1"]),
+    "no raw search beside it": (off("choice.Tuning.run", first_oracle), ["macro_f1"]),
+    "one start": (off("strategies.START_POWERS", np.zeros(1)), ["macro_f1"]),
+    "no pseudocounts": (off("smoothing.SMOOTHING", 1e-4), ["macro_f1"]),
+    "no weight search": (off("strategies.search_near_best"), SMOOTH),
+    "rare classes searched too": (off("single_rules.weight_search.LEAST_ROWS", 0), ["g_mean"]),
+    "no constant rules": (off("strategies._add_best_constant"), ["lopsided costs"]),
+    "no pattern search": (off("strategies.pattern_search"), ["min_f1", "recall floor"]),
+    "two seeds for it": (off("strategies.SEED_POWERS", np.arange(2.0)), ["min_f1", *FLOORS]),
+    "no moves toward the mixture": (
+        off(f"{PATTERN}._toward", lambda candidates, *_: np.zeros(candidates.oracle.space.n)),
+        ["min_f1", "recall floor"],
+    ),
+    "no offsets": (off(f"{PATTERN}._offset_moves", no_rules), FLOORS),
+    "no blends": (off(f"{PATTERN}.BLENDS", np.empty(0)), FLOORS),
+    "no rising prices": (off(f"{PATTERN}.PRICES", ()), FLOORS),
+    "no levels of actions": (off(f"{PATTERN}.LEVELS", np.zeros(1)), ["review"]),
+    "no scan of large weights": (off("strategies.scan_weights"), ["precision floor"]),
+    "the search for large tables": (off("strategies.LARGE_TABLE", 0), ["recall floor"]),
+    "no Newton steps": (off("single_rules.band_search.NEWTON_LENGTHS", np.empty(0)), ["parity"]),
+}
+
+
+def outcome(task: Task, split: Split, model: Any, change: Any) -> list[float]:
+    """Return the tuning score, the test score and the CPU time. Unmet constraints score 0."""
+    y, proba = split.y[: task.rows], split.out_of_fold(model)[: task.rows]
+    classes = range(proba.shape[1])
+    options = {"metric": task.metric, **task.options(split.y)}
+    test = {}
+    if "sensitive_features" in options:
+        options["sensitive_features"], test = (
+            groups(y),
+            {"sensitive_features": groups(split.y_test)},
+        )
+    with change:
+        start = time.process_time()
+        try:
+            rule = fo.tune(y, proba, classes=classes, **options)
+        except fo.UnmetConstraintsError:
+            return [0.0, 0.0, time.process_time() - start]
+        seconds = time.process_time() - start
+    predicted, actions = rule.predict(split.test_proba(model), **test), options.get("actions")
+    metric = fo.Metric(options["metric"])
+    score = metric.score(split.y_test, predicted, labels=classes, actions=actions)
+    return [rule.score_after, score, seconds]
 
 
 def main() -> None:
-    arguments = argument_parser(__doc__).parse_args()
+    parser = argument_parser(__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    runs, floors, costs = [], [], []
-    for _, each in splits(arguments):
-        runs += [[held_out_scores(split, model) for model in MODELS.values()] for split in each]
-        floors += floors_met(each[0])
-        costs += [lopsided_costs(split, model) for split in each for model in MODELS.values()]
-    scores = np.array(runs)  # by split, model, metric and change
-    changes = scores[..., 1:] - scores[..., :1]
+    warm_up()
+    pairs = [(name, task) for name, (_, own) in CHANGES.items() for task in own]
+    runs: dict[tuple[str, str], list[Any]] = {p: [] for p in pairs if p[1] in arguments.tasks}
+    for split in (split for _, each in splits(arguments) for split in each):
+        usual = {}
+        for (name, task), own in runs.items():
+            each = [(TASKS[task], split, model) for model in TASKS[task].models]
+            if task not in usual:
+                usual[task] = [outcome(*case, contextlib.nullcontext()) for case in each]
+            own.append([usual[task], [outcome(*case, CHANGES[name][0]) for case in each]])
 
-    def cells(chosen: np.ndarray) -> list[str]:
-        errors = chosen.std(axis=0, ddof=1) / np.sqrt(len(chosen))
-        return [f"{m:+.4f} ± {e:.4f}" for m, e in zip(chosen.mean(axis=0), errors, strict=True)]
+    def cells(figures: np.ndarray) -> list[str]:
+        usual, changed = figures.swapaxes(0, 1)  # each by split, model and figure
+        changes = (changed - usual).mean(axis=1)[:, :2]
+        errors = changes.std(axis=0, ddof=1) / np.sqrt(len(changes))
+        scores = [f"{m:+.4f} ± {e:.4f}" for m, e in zip(changes.mean(axis=0), errors, strict=True)]
+        return [*scores, f"{geometric_mean((changed[..., 2] / usual[..., 2]).ravel()):.2f}"]
 
-    rows = [[f"macro_f1, {name}", *cells(changes[:, i, 0])] for i, name in enumerate(MODELS)]
-    rows += [[name, *cells(changes[:, :, i].mean(axis=1))] for i, name in enumerate(METRICS)]
-    print_table(["change in test score", *(f"no {name}" for name in OFF), *CALIBRATED], rows)
-    print(
-        "Mean lopsided cost: {:.3f}, and {:.3f} without constant rules.".format(*np.mean(costs, 0))
-    )
-    kept, lost = np.sum(floors, axis=0)
-    print(f"Of {len(floors)} precision floors, {kept} are met, and {lost} without large weights.")
+    header = ["change", "task", "tuning score", "test score", "time, as a ratio"]
+    print_table(header, ([*pair, *cells(np.array(own))] for pair, own in runs.items()))
 
 
 if __name__ == "__main__":
