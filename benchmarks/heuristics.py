@@ -67,6 +67,8 @@ LOGISTIC, FOREST = MODELS["logistic regression"], MODELS["random forest"]
 TASKS = {
     **{name: Task(name) for name in ("macro_f1", "balanced_accuracy", "cohen_kappa", "g_mean")},
     **{name: Task(name) for name in ("matthews_corrcoef", "min_f1")},
+    "macro_f1, few rows": Task(rows=500),
+    "recall floor, all rows": Task(options=floor("recall"), models=(LOGISTIC,)),
     "lopsided costs": Task(options=lopsided_costs),
     "recall floor": Task(options=floor("recall"), rows=FEW_ROWS, models=(LOGISTIC, FOREST)),
     "precision floor": Task(options=floor("precision"), rows=FEW_ROWS, models=(GaussianNB(),)),
@@ -93,9 +95,12 @@ FLOORS = ["recall floor", "precision floor"]
 #: Each change, and the tasks on which it is tried.
 CHANGES: dict[str, tuple[Any, list[str]]] = {
     "no recalibration": (off("tune.recalibrate", lambda sample: sample), ["macro_f1"]),
-    "no raw search beside it": (off("choice.Tuning.run", first_oracle), ["macro_f1"]),
+    "no raw search beside it": (
+        off("choice.Tuning.run", first_oracle),
+        ["macro_f1", "cohen_kappa", "g_mean"],
+    ),
     "one start": (off("strategies.START_POWERS", np.zeros(1)), ["macro_f1"]),
-    "no pseudocounts": (off("smoothing.SMOOTHING", 1e-4), ["macro_f1"]),
+    "no pseudocounts": (off("smoothing.SMOOTHING", 1e-4), ["macro_f1", "macro_f1, few rows"]),
     "no weight search": (off("strategies.search_near_best"), SMOOTH),
     "rare classes searched too": (off("single_rules.weight_search.LEAST_ROWS", 0), ["g_mean"]),
     "no constant rules": (off("strategies._add_best_constant"), ["lopsided costs"]),
@@ -110,7 +115,7 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
     "no rising prices": (off(f"{PATTERN}.PRICES", ()), FLOORS),
     "no levels of actions": (off(f"{PATTERN}.LEVELS", np.zeros(1)), ["review"]),
     "no scan of large weights": (off("strategies.scan_weights"), ["precision floor"]),
-    "the search for large tables": (off("strategies.LARGE_TABLE", 0), ["recall floor"]),
+    "the search for large tables": (off("strategies.LARGE_TABLE", 0), ["recall floor, all rows"]),
     "no Newton steps": (off("single_rules.band_search.NEWTON_LENGTHS", np.empty(0)), ["parity"]),
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
+from fracopt.metrics.affine import DENSE_CLASSES
 from fracopt.metrics.bound import BoundMetric
 from fracopt.metrics.constraints import MetricConstraint
 from fracopt.metrics.metric import Metric, catalogue_name, express
@@ -17,7 +18,8 @@ from fracopt.metrics.symbolic.expression import Expression
 from fracopt.metrics.truth import Truth
 
 #: A parity compares at most this many figures: groups times classes. Each has a form of its own.
-MAX_FIGURES = 2000
+#: With many classes the forms are sparse, and take several times as long to build.
+MAX_FIGURES, MAX_SPARSE_FIGURES = 2000, 400
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,10 +36,11 @@ class Parity(MetricConstraint):
             raise ValueError(f"The constraint {self!r} compares groups. Give sensitive_features=.")
         figures: dict[str, dict[int, BoundMetric]] = {}
         metrics = self._metrics(truth)
-        if len(metrics) * len(truth.groups) > MAX_FIGURES:
+        limit = MAX_FIGURES if len(truth.supports) <= DENSE_CLASSES else MAX_SPARSE_FIGURES
+        if len(metrics) * len(truth.groups) > limit:
             raise ValueError(
                 f"The constraint {self!r} compares {len(metrics):,} classes in each of "
-                f"{len(truth.groups):,} groups, and the limit is {MAX_FIGURES:,} figures in all. "
+                f"{len(truth.groups):,} groups, and the limit is {limit:,} figures in all. "
                 "Give a label, or merge groups."
             )
         groups = truth.each_group()

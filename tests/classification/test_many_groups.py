@@ -68,9 +68,9 @@ def test_memory_grows_in_proportion_to_the_groups():
     assert peak(64) < 6 * peak(16)
 
 
-@pytest.mark.parametrize(("groups", "n"), [(100, 300), (21, 100)])
-def test_too_many_figures_are_refused_before_any_is_formed(groups, n, monkeypatch):
+@pytest.mark.parametrize(("groups", "n", "limit"), [(100, 300, "400"), (101, 20, "2,000")])
+def test_too_many_figures_are_refused_before_any_is_formed(groups, n, limit, monkeypatch):
     y, proba, members = data(groups, np.ones(n), rows=40)
     monkeypatch.delattr("fracopt.metrics.parity._expression")
-    with pytest.raises(ValueError, match=f"{n} classes in each of {groups} groups.*2,000"):
+    with pytest.raises(ValueError, match=f"{n} classes in each of {groups} groups.*{limit}"):
         fo.tune(y, proba, classes=range(n), sensitive_features=members, constraints=SHARES)

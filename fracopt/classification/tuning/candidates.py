@@ -44,10 +44,13 @@ class Candidates:
     def time_left(self) -> float:
         return self.clock.seconds_left(grace=False)
 
-    def advance(self, note: str) -> None:
-        """Show a step, and end the search if its time is up."""
+    def advance(self, note: str, *, grace: bool = False) -> None:
+        """Show a step, and end the search if its time is up.
+
+        A search for a first rule that meets the constraints may ask for the clock's `grace`.
+        """
         self.show(note)
-        if not self.time_left:
+        if not self.clock.seconds_left(grace=grace):
             raise LimitReached
 
     def keep_result(self, found: Found) -> Found:

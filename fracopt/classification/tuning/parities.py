@@ -41,13 +41,14 @@ def mix_groups(candidates: Candidates, problem: MetricProblem, levels: Array) ->
     """Run the solver from the candidates. `levels` holds a band's lower end for each figure."""
     if not problem.figures:
         return solve_from(candidates, problem)
+    candidates.advance("solving")
     oracle, size = candidates.oracle, candidates.oracle.space.size
     linear = [figure for figure, _ in problem.figures if is_linear_figure(figure)]
     widest = max(tolerance for _, tolerance in problem.figures)
     wide = _WithLevels(oracle, linear, widest)
     own = replace(candidates, oracle=wide)
     own.add(*wide.extended(np.array(candidates.rules), candidates.points))
-    bands = _bands(problem, levels, wide)
+    bands = _bands(own, problem, levels)
     constraints: list[BoundConstraint] = []
     for each in problem.constraints:
         if not each.is_parity:
@@ -134,21 +135,24 @@ class _WithLevels(RuleOracle):
         return np.concatenate([rules, blank], axis=1), np.hstack([points, levels])
 
 
-def _bands(problem: MetricProblem, levels: Array, oracle: _WithLevels) -> list[Constraint]:
+def _bands(candidates: Candidates, problem: MetricProblem, levels: Array) -> list[Constraint]:
     """Return a floor and a ceiling for each figure in each group. The linear ones are stacked."""
+    oracle: _WithLevels = candidates.oracle
     space, place = oracle.space, oracle.groups.space.size
     rows, curved = [], []
     for (figure, tolerance), level in zip(problem.figures, levels, strict=True):
+        candidates.advance("solving")
         free = is_linear_figure(figure)
         low, high = (0.0, tolerance) if free else (level, level + tolerance)
         for sign, end in [(1.0, low), (-1.0, high)]:
             side, own = Constraint(None, ">=" if sign > 0 else "<=", end), []
             for group, form in figure.items():
-                parts = constraints_with_floor(replace(form, sign=sign), oracle.size, side, end)
+                signed = form if free else replace(form, sign=sign)
+                parts = constraints_with_floor(signed, oracle.size, side, end)
                 if all(map(is_linear, parts)):
                     own += [(group, _slack_rows(part)) for part in parts]
                 else:
-                    placed = replace(form, sign=sign).on(space.only(group))
+                    placed = signed.on(space.only(group))
                     inside = end + sign * GUARD * tolerance
                     curved += constraints_with_floor(placed, oracle.size, side, inside)
             if own:

@@ -38,7 +38,9 @@ FIRST_PRICE, RISE, HIGH_PRICE = 0.1, 1.3, 3.0
 PATIENCE, LEAST_GAIN = 6, 1e-4
 MAX_ROUNDS = 60
 #: Newton's step toward the bands is tried at these lengths.
-NEWTON_LENGTHS = np.array([0.25, 0.5, 1.0, 1.5, 2.5, 4.0])
+NEWTON_LENGTHS = np.array([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5])
+#: Its slopes come from steps of this size, as if each class had at least that share of predictions.
+PROBE, LEAST_SHARE = 1e-4, 0.01
 
 
 class _Options(NamedTuple):
@@ -66,7 +68,7 @@ def band_search(
     low = shares @ np.nan_to_num(options.figures[0]) / (shares @ present) - widths / 2
     unit = abs(float(problem.rewards(options.points[0].ravel()))) or 1.0
     multipliers, record, idle = np.zeros(len(plain)), (-np.inf, -np.inf), 0
-    first_price = HIGH_PRICE if hurry or not problem.constraints else FIRST_PRICE
+    first_price = 3 * HIGH_PRICE if hurry or not problem.constraints else FIRST_PRICE
     for price in unit * first_price * RISE ** np.arange(MAX_ROUNDS):
         gains = problem.metric.sign * _gains(problem.metric, options, oracle.size)
         slacks = [each.stated.sign * _gains(each.metric, options, oracle.size) for each in plain]
@@ -94,7 +96,7 @@ def band_search(
         settled = price >= unit * HIGH_PRICE and idle >= PATIENCE * (3 if record[0] else 1)
         if settled or (hurry and not problem.shortfalls(points[best])):
             break
-        candidates.advance("refining")
+        candidates.advance("refining", grace=hurry)
         source.move(options, choices[winner], low, widths)
         options = source.options()
     return np.asarray(low)
@@ -196,7 +198,7 @@ class _Changes:
         steps = np.geomspace(FINEST_STEP, WIDEST_STEP, tries)[:, None, None, None]
         moved = rng.random((tries, count, 1, n)) < rng.uniform(1 / n, 1, (tries, count, 1, 1))
         random = steps * moved * rng.standard_normal((tries, count, 2, n))
-        self.changes = changes = np.concatenate([0 * random[:1], random, self.newton])
+        changes = np.concatenate([0 * random[:1], random, self.newton])
         rules = np.repeat(rule[None], len(changes), axis=0)
         rules[:, :, :-1] *= np.exp(changes[:, :, :1])
         rules[:, :, -1] += changes[:, :, 1] * np.abs(rule[:, :-1]).mean(axis=(1, 2))[:, None] / 4
@@ -207,14 +209,20 @@ class _Changes:
         )
 
     def move(self, options: _Options, choice: NDArray[np.intp], low: Array, widths: Array) -> None:
-        """Fit each group's figures as linear in the changes, and aim at the bands' middles."""
+        """Take the chosen rules, and prepare Newton's step toward the middles of the bands."""
         self.present, groups = options.rule(choice), np.arange(len(choice))
         if not len(widths):
             return
-        figures = np.nan_to_num(options.figures)
-        changes = self.changes.reshape(len(figures), len(choice), -1).swapaxes(0, 1)
-        slopes = np.linalg.pinv(changes) @ (figures - figures[0]).swapaxes(0, 1)
-        misses = _misses(options.figures[choice, groups], low + widths / 4, widths / 2)
-        step = -misses[:, None] @ np.linalg.pinv(slopes, rcond=0.01)
-        step = step.reshape(self.changes.shape[1:])
+        base, truth = self.oracle.space.base, self.oracle.truth
+        here, figures = options.points[choice, groups], options.figures[choice, groups]
+        # Raising the logarithm of a class's gain acts roughly like predicting it for every row, with
+        # a chance in proportion to its present share.
+        supports = [part / part.sum() for part in truth.groups.values()]
+        always = np.array([[base.always(own, j) for own in supports] for j in range(base.n)])
+        shares = np.array([base.margins(point)[base.n :] for point in here]).T + LEAST_SHARE
+        probed = _figures(self.problem, here + PROBE * shares[:, :, None] * (always - here))
+        slopes = np.nan_to_num(probed - figures).swapaxes(0, 1) / PROBE
+        misses = _misses(figures, low + widths / 4, widths / 2)
+        step = np.zeros(self.newton.shape[1:])
+        step[:, 0] = -(misses[:, None] @ np.linalg.pinv(slopes, rcond=1e-3))[:, 0]
         self.newton = (NEWTON_LENGTHS[:, None, None, None] * step).clip(-2.0, 2.0)
