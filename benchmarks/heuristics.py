@@ -106,10 +106,6 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
     "no constant rules": (off("strategies._add_best_constant"), ["lopsided costs"]),
     "no pattern search": (off("strategies.pattern_search"), ["min_f1", "recall floor"]),
     "two seeds for it": (off("strategies.SEED_POWERS", np.arange(2.0)), ["min_f1", *FLOORS]),
-    "no moves toward the mixture": (
-        off(f"{PATTERN}._toward", lambda candidates, *_: np.zeros(candidates.oracle.space.n)),
-        ["min_f1", "recall floor"],
-    ),
     "no offsets": (off(f"{PATTERN}._offset_moves", no_rules), FLOORS),
     "no blends": (off(f"{PATTERN}.BLENDS", np.empty(0)), FLOORS),
     "no rising prices": (off(f"{PATTERN}.PRICES", ()), FLOORS),

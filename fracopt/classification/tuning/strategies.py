@@ -101,7 +101,7 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
         candidates.favour_rare(SEED_POWERS if by_pattern else END_POWERS)
         result = solve_from(candidates, problem)
     if by_pattern:
-        pattern_search(candidates, problem, result.x.ravel())
+        pattern_search(candidates, problem)
     elif oracle.heuristic and not (batched or oracle.truth.multilabel):
         search_near_best(candidates, problem)
     return result
@@ -117,14 +117,14 @@ def _search_constrained(candidates: Candidates, problem: MetricProblem) -> Found
     candidates.favour_rare(SEED_POWERS)
     result = solve_from(candidates, problem)
     if not _weights_suffice(candidates, problem, result):
-        pattern_search(candidates, problem, result.x.ravel())
+        pattern_search(candidates, problem)
     if result.status is Status.INFEASIBLE:
         return result
     if not feasible():  # set out again, from the rules that are best at each constraint alone
         for constraint in problem.constraints:
             _borrow_best(candidates, MetricProblem(constraint.metric, []))
         scan_weights(candidates, problem)
-        pattern_search(candidates, problem, result.x.ravel())
+        pattern_search(candidates, problem)
     if feasible() and problem.best(np.vstack([result.x.ravel(), candidates.points])):
         # A single rule beats the mixture, as a heuristic oracle allows. Mix again, from that rule.
         result = solve_from(candidates, problem)

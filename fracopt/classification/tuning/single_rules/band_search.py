@@ -215,8 +215,8 @@ class _Changes:
             return
         base, truth = self.oracle.space.base, self.oracle.truth
         here, figures = options.points[choice, groups], options.figures[choice, groups]
-        # Raising the logarithm of a class's gain acts roughly like predicting it for every row, with
-        # a chance in proportion to its present share.
+        # Raising the logarithm of a class's gain acts roughly like predicting it for every row,
+        # with a chance in proportion to its present share.
         supports = [part / part.sum() for part in truth.groups.values()]
         always = np.array([[base.always(own, j) for own in supports] for j in range(base.n)])
         shares = np.array([base.margins(point)[base.n :] for point in here]).T + LEAST_SHARE

@@ -38,8 +38,8 @@ LEVELS = 1 / (1 + np.exp(np.linspace(7, -7, 57)))
 SCAN_STEPS = np.geomspace(0.1, 700.0, 24)
 
 
-def pattern_search(candidates: Candidates, problem: MetricProblem, target: Array) -> None:
-    """Add candidates around the best ones. `target` is the point of the solver's mixture."""
+def pattern_search(candidates: Candidates, problem: MetricProblem) -> None:
+    """Add candidates around the best ones."""
     for action in candidates.oracle.actions[:MOVED_CLASSES]:
         candidates.count(_action_levels(candidates.rules[0], action))
         candidates.advance("refining")
@@ -51,9 +51,9 @@ def pattern_search(candidates: Candidates, problem: MetricProblem, target: Array
         unit = float(np.abs(problem.rewards(candidates.points[free]))) or 1.0
         for current in dict.fromkeys([free, problem.best(candidates.points)]):
             for price in PRICES:
-                current = _search(candidates, problem, current, price * unit, target)
-            _search(candidates, problem, current, math.inf, target)
-    _search(candidates, problem, problem.best(candidates.points), math.inf, target)
+                current = _search(candidates, problem, current, price * unit)
+            _search(candidates, problem, current, math.inf)
+    _search(candidates, problem, problem.best(candidates.points), math.inf)
 
 
 def scan_weights(candidates: Candidates, problem: MetricProblem) -> None:
@@ -87,15 +87,13 @@ def _scan(candidates: Candidates, problem: MetricProblem, rule: Array, indicator
     candidates.add(rules[best], points[best])
 
 
-def _search(
-    candidates: Candidates, problem: MetricProblem, current: int, price: float, target: Array
-) -> int:
+def _search(candidates: Candidates, problem: MetricProblem, current: int, price: float) -> int:
     """Climb from a candidate; return the last. At an infinite price, constraints come first."""
     step, last_step = WIDEST_STEP, FINEST_STEP if price == math.inf else COARSE_STEP
     for _ in range(MAX_ROUNDS):
         rule, point, known = candidates.rules[current], candidates.points[current], len(candidates)
         classes = _sensitive_classes(candidates, problem, point)
-        moves = [_gain_moves(rule, np.vstack([classes, _toward(candidates, point, target)]), step)]
+        moves = [_gain_moves(rule, classes, step)]
         if problem.constraints or candidates.oracle.actions:
             moves += [_offset_moves(rule, classes, step), _blends(candidates, problem, current)]
         rules, points = candidates.oracle.count(np.concatenate(moves))
@@ -131,13 +129,6 @@ def _sensitivity(candidates: Candidates, metric: BoundMetric, point: Array) -> A
     gradient = f.terms.direction(finite_slopes(f, f.terms(point))[0])
     by_class = np.abs(gradient).reshape(-1, candidates.oracle.space.n).max(axis=0)
     return np.asarray(by_class / (by_class.max() or 1.0))
-
-
-def _toward(candidates: Candidates, point: Array, target: Array) -> Array:
-    """Return a move of all classes at once, toward the mixture's true positives."""
-    space, row = candidates.oracle.space, 1 / candidates.oracle.size
-    logs = np.log((space.margins(target) + row) / (space.margins(point) + row))[: space.n]
-    return np.asarray(logs / (np.abs(logs).max() or 1.0))
 
 
 def _gain_moves(rule: Array, moves: Array, step: float) -> Array:
