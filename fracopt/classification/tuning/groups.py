@@ -21,6 +21,9 @@ from fracopt.metrics.truth import Truth
 
 #: Rules that always predict one class are tried for so many of the commonest classes.
 MOST_CONSTANTS = 32
+#: The band search is random, and can end far from the mixture where a group must lose in every
+#: class. It runs up to so many times, until a rule is within that share of the mixture's score.
+ATTEMPTS, NEAR = 3, 0.02
 
 
 def search_groups(randomized: bool, candidates: Candidates, problem: MetricProblem) -> Found:
@@ -46,7 +49,10 @@ def search_groups(randomized: bool, candidates: Candidates, problem: MetricProbl
         band_search(candidates, problem, _rule(oracle, nearest_thresholds(oracle, result.x)))
     else:
         mean = np.tensordot(result.mixture.weights, result.mixture.witnesses, axes=1)
-        band_search(candidates, problem, mean)
+        for _ in range(ATTEMPTS):
+            band_search(candidates, problem, mean)
+            if randomized or problem.comes_near(candidates.points, result.x, NEAR):
+                break
     # A single rule beats the mixture if the oracle is a heuristic, or lies in other bands.
     best = problem.best(np.vstack([result.x, candidates.points]))
     if not best or (sweeps and linear):

@@ -82,3 +82,10 @@ class MetricProblem:
             rewards = np.where(shortfalls <= shortfalls.min() * (1 + TIE), rewards, -np.inf)
         top = rewards.max()
         return int((rewards >= top - TIE * abs(top)).argmax())
+
+    def comes_near(self, points: Array, target: Array, share: float) -> bool:
+        """Tell whether a point that meets the constraints scores within a share of `target`."""
+        best, wanted = points[self.best(points)], self.rewards(target)
+        return not self.shortfalls(best) and bool(
+            self.rewards(best) >= wanted - share * abs(wanted)
+        )

@@ -147,9 +147,7 @@ def _weights_suffice(candidates: Candidates, problem: MetricProblem, result: Fou
     if candidates.oracle.cells < LARGE_TABLE or problem.metric.kinked or result.status in UNMET:
         return False
     search_near_mixture(candidates, problem, result.mixture)
-    best = candidates.points[problem.best(candidates.points)]
-    mixed = problem.rewards(result.x.ravel())
-    return not problem.shortfalls(best) and bool(problem.rewards(best) >= mixed - NEAR * abs(mixed))
+    return problem.comes_near(candidates.points, result.x.ravel(), NEAR)
 
 
 def _add_best_constant(candidates: Candidates, problem: MetricProblem) -> None:

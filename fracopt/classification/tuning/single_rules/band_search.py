@@ -201,7 +201,7 @@ class _Changes:
         changes = np.concatenate([0 * random[:1], random, self.newton])
         rules = np.repeat(rule[None], len(changes), axis=0)
         rules[:, :, :-1] *= np.exp(changes[:, :, :1])
-        rules[:, :, -1] += changes[:, :, 1] * np.abs(rule[:, :-1]).mean(axis=(1, 2))[:, None] / 4
+        rules[:, :, -1] += changes[:, :, 1] * np.abs(rule[:, :-1]).mean(axis=(1, 2))[:, None] / 2
         rules, points = self.oracle.count(rules)
         points = points.reshape(len(rules), count, -1)
         return _Options(
