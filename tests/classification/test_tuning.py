@@ -338,6 +338,15 @@ def test_a_crude_search_over_class_weights_does_no_better(metric, power):
     assert np.mean(leads) > -0.001
 
 
+def test_macro_f_does_not_stay_at_argmax_where_one_class_weight_gains():
+    for seed in range(12):
+        y, proba = sample(1500, seed, priors=[4, 3, 3])
+        factors = np.exp(0.3 * np.vstack([np.eye(3), -np.eye(3)]))
+        crude = max(macro_f(y, (proba * row).argmax(axis=1)) for row in factors)
+        rule = fo.tune(y, proba)
+        assert rule.score_after > rule.score_before or crude <= rule.score_before + 1e-12
+
+
 def test_a_class_of_few_rows_keeps_the_weight_that_the_g_mean_calls_for():
     """At the optimum a class weighs 1 / (support * recall), and its few rows are all found."""
     for seed in range(4):

@@ -4,8 +4,8 @@ The solver finds a mixture of rules. One search then looks for a single rule:
 
 - two classes: every threshold is scored;
 - constraints, actions, or a metric with kinks: a pattern search;
-- a sum of ratios: none, since it gains too little on new rows for its time;
-- any other metric: a short search over class weights.
+- any other metric: a short search over class weights. A sum of ratios gets it only if the solver
+  has not improved on its starts, since it would otherwise add half to the time.
 """
 
 from dataclasses import replace
@@ -102,8 +102,9 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
         result = solve_from(candidates, problem)
     if by_pattern:
         pattern_search(candidates, problem)
-    elif oracle.heuristic and not (batched or oracle.truth.multilabel):
-        search_near_best(candidates, problem)
+    elif oracle.heuristic and not oracle.truth.multilabel:
+        if not batched or problem.best(candidates.points) < len(START_POWERS):
+            search_near_best(candidates, problem)
     return result
 
 

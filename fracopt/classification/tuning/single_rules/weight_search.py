@@ -24,8 +24,9 @@ GENERAL_STEPS = (0.8, 0.4, 0.2, 0.1, 0.05)
 #: weight until the last of its few rows is lost, and new rows would pay for that.
 LEAST_ROWS = 30
 #: Without constraints, a round changes as many classes as keeps their number times the table's
-#: cells below this, so that the search never takes much more than ten milliseconds.
-WORK = 2**23
+#: cells below this, so that the search never takes much more than ten milliseconds. A sum of
+#: ratios, whose solver is the quickest, gets the second amount: a fraction of a millisecond.
+WORK, SUM_WORK = 2**23, 2**17
 #: Under constraints the steps fall from the first to the second.
 WIDEST_STEP, FINEST_STEP = 0.3, 0.01
 #: There are then at least so many rounds, and more where few classes make them cheap.
@@ -40,7 +41,8 @@ def search_near_best(candidates: Candidates, problem: MetricProblem) -> None:
     """Add candidates around the best one, for a problem without constraints."""
     oracle = candidates.oracle
     rows = oracle.truth.supports * oracle.size
-    count = min(int((rows >= LEAST_ROWS).sum()), MOVED_CLASSES, WORK // oracle.cells)
+    work = SUM_WORK if problem.free.kind == "sum of ratios" else WORK
+    count = min(int((rows >= LEAST_ROWS).sum()), MOVED_CLASSES, work // oracle.cells)
     if count < 2:
         return
     commonest = np.argsort(-rows, kind="stable")[:count]
