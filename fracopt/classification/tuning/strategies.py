@@ -103,7 +103,8 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
     if by_pattern:
         pattern_search(candidates, problem)
     elif oracle.heuristic and not oracle.truth.multilabel:
-        if not batched or problem.best(candidates.points) < len(START_POWERS):
+        improved = batched and problem.best(candidates.points) >= len(START_POWERS)
+        if not improved:
             search_near_best(candidates, problem)
     return result
 
