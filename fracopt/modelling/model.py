@@ -24,7 +24,6 @@ from fracopt.modelling.rewriting.real import RealForm, has_complex_numbers
 from fracopt.sets.compilation import check_parameters
 from fracopt.sets.program import Duals
 from fracopt.sets.reuse import remembered
-from fracopt.solvers.conic.homogeneous import compact
 from fracopt.solvers.conic.problem import Point, RatioProgram
 from fracopt.solvers.search import Candidate
 from fracopt.solvers.stops import UNMET
@@ -73,7 +72,7 @@ class CvxpyModel:
         forms: dict[str, RewrittenForm | RatioProgram] = {}
         for form in rewritten_forms(self._real_model(), options):
             if isinstance(form, Reading):
-                self._reading, forms["conic"] = form, compact(form.program)
+                self._reading, forms["conic"] = form, form.program
             else:
                 forms[form.family] = form
         return forms

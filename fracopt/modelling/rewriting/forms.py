@@ -24,7 +24,6 @@ from fracopt.modelling.rewriting.surrogates import outermost
 from fracopt.modelling.spellings import standard
 from fracopt.sets.atoms import Node, rewritten
 from fracopt.solvers.conic.driver import run_on_program
-from fracopt.solvers.conic.homogeneous import compact
 from fracopt.solvers.conic.levels import solve_levels
 from fracopt.solvers.search import Search
 from fracopt.solvers.stops import StopReason
@@ -52,7 +51,7 @@ def solve_cases(search: Search, form: Cases) -> StopReason:
     parts = [search.subproof() for _ in form.readings]
     for number, (reading, part) in enumerate(zip(form.readings, parts, strict=True)):
         try:
-            reason = run_on_program(solve_levels, part, compact(reading.program))
+            reason = run_on_program(solve_levels, part, reading.program)
         finally:
             if (best := part.best) is not None:
                 search.offer(best._replace(source=None, duals=partial(reading.duals, best.x, None)))
@@ -67,19 +66,20 @@ def solve_cases(search: Search, form: Cases) -> StopReason:
 
 def rewritten_forms(model: RealModel, options: Options) -> list[RewrittenForm | Reading]:
     """Return the forms of a problem that `read` refuses. There are none for most problems."""
-    forms: list[RewrittenForm | Reading] = []
+    rates = None
     with suppress(Unsupported):
-        if rates := sum_rate(model):
-            forms.append(rates)
-        elif form := _provable_form(model, has_start=options.x0 is not None):
-            return [form]
-        if not model.integer and (options.certify or options.wants_short_proof):
-            beams = len(
-                rates.weights if rates else Roots(model.problem, model.variables, model.turn).fixed
-            )
-            affordable = options.certify or beams <= FEW_BEAMS
-            if affordable and (beams or outermost(model.problem, model.sign)):
-                forms.append(model)
+        rates = sum_rate(model)
+    is_sum = rates is not None and len(rates.weights) > 1
+    if not is_sum and (form := _provable_form(model, has_start=options.x0 is not None)):
+        return [form]
+    forms: list[RewrittenForm | Reading] = [rates] if rates else []
+    if model.integer or not (options.certify or options.wants_short_proof):
+        return forms
+    with suppress(Unsupported):
+        beams = rates.weights if rates else Roots(model.problem, model.variables, model.turn).fixed
+        affordable = options.certify or len(beams) <= FEW_BEAMS
+        if affordable and (len(beams) or outermost(model.problem, model.sign)):
+            forms.append(model)
     return forms
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.core.errors import DenominatorError, UnboundedSetError, Unsupported
+from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.result import Status
 from fracopt.modelling.intervals import enclose
 from fracopt.modelling.reading import read
@@ -29,7 +29,6 @@ from fracopt.modelling.terms import compile_terms, ratio_bounds
 from fracopt.sets.atoms import exponent, flat, shown
 from fracopt.sets.exact import exact
 from fracopt.solvers.conic.driver import run_on_program
-from fracopt.solvers.conic.homogeneous import compact
 from fracopt.solvers.conic.levels import solve_levels
 from fracopt.solvers.conic.sums import solve_globally
 from fracopt.solvers.search import Candidate, Search
@@ -70,7 +69,8 @@ def solve_by_surrogate(search: Search, model: RealModel) -> StopReason:
             reason = _prove(search, model, *_surrogate(search, model))
             if search.closed or search.value <= before or reason.status is Status.LIMIT_REACHED:
                 return reason
-    except (DenominatorError, UnboundedSetError) as error:  # which need not be the problem's
+    except (DenominatorError, EmptySetError, UnboundedSetError) as error:
+        # A verdict on the surrogate need not be one on the problem.
         raise Unsupported(str(error)) from None
 
 
@@ -80,9 +80,7 @@ def _prove(
     problem = cp.Problem(cp.Maximize(objective), model.problem.constraints)
     change = Perspective(problem, model.variables, model.turn)
     problem, part = change.problem, search.subproof()
-    program = compact(
-        read(change.variables, problem.objective.expr, 1.0, problem.constraints).program
-    )
+    program = read(change.variables, problem.objective.expr, 1.0, problem.constraints).program
     clock.spend(0.0 if search.options.certify else program.root_work())
     clock.check_limits()  # a short proof ends here if its root alone would take too long
     if search.best is not None and not change.beams:
@@ -96,7 +94,7 @@ def _prove(
             value, fault = model.evaluate(x)
             # The local solver's point has duals, so only a real gain replaces it.
             if not fault and model.sign * value > search.value + search.allowed_gap / 100:
-                search.offer(Candidate(x, model.sign * value))
+                search.offer(Candidate(x, model.sign * value, attained=part.best.attained))
         if search.best is not None:
             search.update_bound(bound(part.bound), part.condition)
             search.record(search.best.x, search.value)
