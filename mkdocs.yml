@@ -11,6 +11,7 @@ nav:
   - Optimization:
       - models.md
       - general.md
+      - complex.md
       - unbounded.md
       - conventions.md
       - solvers.md

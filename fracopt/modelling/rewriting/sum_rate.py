@@ -7,6 +7,7 @@ beamforming these are the steps of WMMSE, without its search for a multiplier.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import ClassVar
 
 import cvxpy as cp
@@ -35,6 +36,8 @@ from fracopt.solvers.stops import OUT_OF_ITERATIONS, StopReason
 
 #: An ascent ends when a step without momentum gains less than this share of the rate.
 LEAST_GAIN = 1e-12
+#: The amplitude at which a start nearly leaves a user out. At 0, no step could bring it back.
+FAINT = 1e-2
 #: The estimated seconds of a step: a fixed part, and a part for each entry of the forms.
 WORK, WORK_PER_ENTRY = 1e-4, 3e-9
 #: The relative step of the difference that gives the budget's dual.
@@ -84,16 +87,20 @@ class SumRate:
 
 
 def ascend(search: Search, form: SumRate) -> StopReason:
-    """Ascend from matched filters, then from random points. A step's detail is its ``start``."""
+    """Ascend from matched filters of various strengths. A step's detail is its ``start``."""
 
     def starts() -> Iterator[Array]:
         if search.options.x0 is not None:
             yield flat_point("x0", search.options.x0, search.shape)[form.blocks, None]
-        pulls = form.signal @ (x := search.rng.standard_normal((*form.blocks.shape, 1)))
-        sizes = np.sqrt(np.abs(np.tensordot(pulls, x, 3)))
-        yield np.tensordot(1 / np.where(sizes > 0, sizes, 1.0), pulls, 1)
-        while True:
-            yield search.rng.standard_normal(x.shape)
+        users = np.arange(len(form.weights))
+        for number in count():
+            # Local optima differ mostly in whom they serve. So each user in turn starts faint.
+            strengths = np.where(users == number - 1, FAINT, 1.0)
+            if number > len(users):
+                strengths = FAINT ** search.rng.random(len(users))
+            pulls = form.signal @ (x := search.rng.standard_normal((*form.blocks.shape, 1)))
+            sizes = np.sqrt(np.abs(np.tensordot(pulls, x, 3)))
+            yield np.tensordot(strengths / np.where(sizes > 0, sizes, 1.0), pulls, 1)
 
     def from_start(start: Array, number: int) -> StopReason:
         x = previous = ahead = form.scaled(start)
