@@ -8,7 +8,7 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.modelling.constraints import are_positive, convex_set
+from fracopt.modelling.constraints import ConvexSet, are_positive, convex_set
 from fracopt.modelling.domains import convex_domains, lost_domains
 from fracopt.modelling.duals import MultipliedOut
 from fracopt.modelling.outer import OuterFunction
@@ -18,6 +18,7 @@ from fracopt.modelling.terms import compile_terms, ratio_bounds
 from fracopt.sets.compilation import claim_ids
 from fracopt.sets.exact import exact
 from fracopt.sets.program import Duals
+from fracopt.sets.reuse import remembered
 from fracopt.solvers.conic.assembly import assemble, needed
 from fracopt.solvers.conic.multipliers import multipliers
 from fracopt.solvers.conic.problem import Outer, Point, RatioProgram
@@ -54,15 +55,23 @@ def read(
     """
     claim_ids([objective, *constraints])
     assumptions: list[str] = []
-    objective, *constraints = [exact(each, assumptions) for each in [objective, *constraints]]
+    stated = constraints
+    objective, *constraints = [exact(each, assumptions) for each in [objective, *stated]]
     domains = lost_domains(variables, objective, sign, constraints)
-    region = convex_set(variables, [standard(c) for c in constraints], domains)
+
+    def read_set() -> ConvexSet:
+        return convex_set(variables, [standard(c) for c in constraints], domains)
+
+    can_change = domains or any(each.parameters() for each in [*variables, *stated])
+    # cvxpy hashes a constraint by its identity.
+    key = "set", *stated, *(variable.id for variable in variables)
+    region = read_set() if can_change else remembered(key, read_set)
 
     objective = standard(objective)
     split = _split(variables, objective, sign, region.constraints)
     function = OuterFunction(split, sign)
     if not function.directions.any():  # every weight is 0
-        region.constraints.extend(convex_domains(objective))
+        region = region._replace(constraints=[*region.constraints, *convex_domains(objective)])
         split = Split(cp.Constant(sign * function.offset))
         function = OuterFunction(split, sign)
 

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import highspy
@@ -113,6 +114,13 @@ def run(model: Model) -> Status:
     clock.spend(WORK + WORK_PER_ENTRY * model.getNumNz())
     failed = model.run() == highspy.HighsStatus.kError
     return Status.kSolveError if failed else model.getModelStatus()
+
+
+def watch(model: Model, watcher: Callable[[float, float], None]) -> None:
+    """Report an integer solve's best value and its bound, while it runs."""
+    model.cbMipInterrupt.subscribe(
+        lambda event: watcher(event.data_out.mip_primal_bound, event.data_out.mip_dual_bound)
+    )
 
 
 def run_long(model: Model) -> Status:

@@ -4,8 +4,9 @@ So the bound is the solver's own, on scaled data, and every answer says so.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, Mask, entries, scale_rows
 from fracopt.core.errors import EmptySetError, UnboundedSetError, Unsupported
 from fracopt.core.oracle import OracleAnswer
+from fracopt.core.progress import WATCHER
 from fracopt.sets import highs
 from fracopt.sets.cones import Power, RotatedSecondOrder
 from fracopt.sets.conic import ConicEngine
@@ -109,16 +111,17 @@ class IntegerEngine(Engine):
         program, scaling = self.program, self.scaling
         scaled, size = scaling.costs(program, costs)
         raised = min(1 / np.abs(scaled[scaled != 0]).min(initial=1.0), LARGEST)
-        solve = self._by_scip if program.cones.size else self._by_highs
+
+        def unscaled(value: float) -> float:
+            return float(costs @ scaling.origin) + value * size / raised
+
+        solve = self._by_scip if program.cones.size else partial(self._by_highs, unscaled)
         status, z, claim = solve(raised * scaled)
         if z is None:
             yield Attempt(status, scaling)
             return
         x = scaling.origin + scaling.units * z
-        x, claim = (
-            np.where(self._integer, np.round(x), x),
-            float(costs @ scaling.origin) + claim * size / raised,
-        )
+        x, claim = np.where(self._integer, np.round(x), x), unscaled(claim)
         yield Attempt("solved", scaling, x, claim=claim)
         # Rounding has broken a row. The other variables may be able to make up for it.
         lower, upper = (np.where(self._integer, x, end) for end in (program.lower, program.upper))
@@ -150,7 +153,9 @@ class IntegerEngine(Engine):
         """Any grace beyond the limit serves only to find a first point."""
         return max(clock.current().seconds_left(grace=False), LEAST_SECONDS)
 
-    def _by_highs(self, costs: Array) -> tuple[Any, Array | None, float]:
+    def _by_highs(
+        self, unscaled: Callable[[float], float], costs: Array
+    ) -> tuple[highs.Meaning, Array | None, float]:
         matrix, sides = self._rows
         least = np.where(np.arange(len(sides)) < self.program.n_equal, sides, -np.inf)
         model = highs.linear_program(matrix, least, sides, *self.scaling.bounds(self.program))
@@ -161,6 +166,8 @@ class IntegerEngine(Engine):
         gaps = {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": TOLERANCE}
         highs.set_options(model, presolve="choose", **gaps)
         highs.set_costs(model, costs)
+        if watcher := WATCHER.get():
+            highs.watch(model, lambda reached, most: watcher(unscaled(reached), unscaled(most)))
         highs.limit_time(model, self._seconds_to_the_limit())
         status = highs.meaning(highs.run_long(model))
         if status == "out of time" and not (model.getSolution().value_valid or clock.out_of_time()):

@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -26,7 +26,7 @@ from fracopt.core.mixture import Mixture
 from fracopt.core.objective import flat_point
 from fracopt.core.options import Options
 from fracopt.core.problem import UserProblem
-from fracopt.core.progress import progress_bar
+from fracopt.core.progress import WATCHER, Advance, no_bar, progress_bar
 from fracopt.core.result import INTERRUPTED, Iterate, Result, Status
 from fracopt.core.tolerances import CONTRADICTION, RESOLUTION
 from fracopt.solvers.stops import NOTHING_FEASIBLE, UNMET, StopReason
@@ -69,7 +69,7 @@ class _State:
     solver: str = ""  # the method to which the point or its proof is owed
     descriptions: list[str] = field(default_factory=list)  # of all methods that ran
     heuristic: Callable[[], Search] | None = None
-    advance: Callable[[str], None] = lambda note: None
+    advance: Advance = no_bar
 
 
 class Search:
@@ -174,12 +174,31 @@ class Search:
             step = Iterate(x, sign * value, bound, (state.parent or state).n_calls, detail)
             state.history.append(step)
             logger.debug("step %d: value %.9g, bound %.9g", len(state.history), step.value, bound)
-            gap = sign * bound - self.value
-            state.advance(f"value {sign * self.value:.7g}, bound {bound:.7g}, gap {gap:.1e}")
+            self._show(self.value, self.bound, steps=1)
             answer = self.options.callback and self.options.callback(step)
             if answer is True or answer is np.True_:  # a callback may return anything else
                 raise LimitReached("The callback stopped the solve.")
         clock.check_limits()
+
+    @contextmanager
+    def watching(self, meaning: Callable[[float, float], tuple[float, float]]) -> Iterator[None]:
+        """Show an integer solver's progress. `meaning` turns its value and bound into ours."""
+
+        def show(reached: float, most: float) -> None:
+            value, bound = meaning(reached, most)
+            self._show(max(value, self.value), min(bound, self.bound), steps=0)
+
+        token = WATCHER.set(show if self.options.progress else None)
+        try:
+            yield
+        finally:
+            WATCHER.reset(token)
+
+    def _show(self, value: float, bound: float, steps: int) -> None:
+        if self.options.progress:
+            bound, sign = max(bound, value), self.sign
+            note = f"value {sign * value:.7g}, bound {sign * bound:.7g}, gap {bound - value:.1e}"
+            self._state.advance(note, steps)
 
     def subsearch(self, n_starts: int) -> Search:
         """Return a local search with its own best point and bound, and no history."""
@@ -234,7 +253,10 @@ class Search:
         state, value = self._state, self.value
         state.descriptions.append(description)
         try:
-            with progress_bar(self.options.progress, name, "steps") as state.advance:
+            with (
+                progress_bar(self.options.progress, name, "steps") as state.advance,
+                self.watching(lambda reached, most: (-math.inf, math.inf)),
+            ):
                 reason = run(self)
         except Unprovable as lack:
             reason = StopReason(Status.STALLED, str(lack))

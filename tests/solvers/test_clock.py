@@ -93,3 +93,21 @@ def test_ctrl_c_outside_a_solve_is_still_an_interrupt():
     with pytest.raises(KeyboardInterrupt):
         fo.Polytope(W, room, lower=0, upper=1, integrality=1).maximize(values)
     assert not clock.current().interrupted
+
+
+@pytest.mark.parametrize("way", ["maximize", "solve"])
+def test_progress_shows_an_integer_solves_value_and_bound_while_it_runs(way, monkeypatch):
+    notes = []
+    monkeypatch.setattr("tqdm.std.tqdm.set_postfix_str", lambda _, note, **__: notes.append(note))
+    values, W, room = knapsack()
+    values, W, room, x = values[:25], W[:4, :25], room[:4] // 5, cp.Variable(25, boolean=True)
+    if way == "solve":
+        problem = cp.Problem(cp.Minimize(7 - values @ x), [W @ x <= room])
+        best = fo.solve(problem, progress=True).value
+    else:
+        X = fo.Polytope(W, room, lower=0, upper=1, integrality=1)
+        best = fo.minimize(fo.SumOfRatios([-values], [0 * values], 7, 1), X, progress=True).value
+    shown = np.array([[float(part.split()[1]) for part in note.split(",")] for note in notes])
+    value, bound, gap = shown[np.isfinite(shown).all(axis=1)].T
+    assert gap.max() > 1
+    assert bound.max() - 1e-2 <= best <= value.min() + 1e-2

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -104,7 +105,8 @@ class LevelTest:
                 self._engine = (
                     problem.engine if problem.program.cones.size else engine_of(_program(problem))
                 )
-            answer = self._engine.maximize(rows.direction(np.ones(1)))
+            with self.search.watching(partial(self._meaning, floors, rows.offset[0])):
+                answer = self._engine.maximize(rows.direction(np.ones(1)))
             return replace(answer, bound=answer.bound + rows.offset[0])
         units = np.abs(slopes * self.search.point.d)[asked]
         rows = rows.scaled(1 / np.where((units > 0) & (units < np.inf), units, 1.0))
@@ -116,6 +118,16 @@ class LevelTest:
                 raise
             raise Unsupported("The solver fails on a step of Dinkelbach's method.") from None
         return replace(answer, point=answer.point[:size])
+
+    def _meaning(
+        self, floors: Array, offset: float, reached: float, most: float
+    ) -> tuple[float, float]:
+        """Return what an unfinished step's value and bound say of the optimum."""
+        low, high = (
+            self._bound(math.inf, floors, floors, each + offset) for each in (reached, most)
+        )
+        is_value = self.problem.constant_denominator.all() and low < math.inf
+        return low if is_value else -math.inf, high
 
     def _report(self, answer: OracleAnswer, level: float, bound: float) -> None:
         search, problem, z = self.search, self.problem, answer.point

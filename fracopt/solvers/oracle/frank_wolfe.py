@@ -127,7 +127,9 @@ def solve_linear(search: OracleSearch) -> StopReason:
     """Maximize a linear objective, which takes one answer of the oracle's."""
     pool, f = search.pool, search.objective
     gradient = f.terms.direction(f.outer_gradient(f.terms.offset))
-    atom, bound = pool.maximize(gradient)
+    constant = float(f.outer(f.terms.offset))
+    with search.watching(lambda reached, most: (constant + reached, constant + most)):
+        atom, bound = pool.maximize(gradient)
     positive_denominators(f, pool)
     value = search.offer_mixture(pool.atom(atom))
     search.offer_best_atom()  # a heuristic's answer may be worse than x0
