@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fracopt as fo
+from fracopt.modelling.general import derivatives
 from tests.general_problems import PROBLEMS
 
 x, y, w = cp.Variable(), cp.Variable(bounds=[1, 2]), cp.Variable(3)
@@ -41,9 +42,13 @@ BY_HAND = {
     "kinks that repel": (cp.norm1(w - [0.1, 0.2, -0.3]), [cp.abs(w) <= 1], 3.6),
     "kinks that attract": (-cp.abs(x - 1) * y - cp.abs(y - 1.5) * x - 1, [x >= 0.5, x <= 3], -1),
     "edge of a domain": (-cp.sqrt(x - y) - x * y, [x <= 2], -1),
-    "dependent equations": (cp.prod(w), [w >= 0, cp.sum(w) == 3, 2 * cp.sum(w) == 6], 1),
+    "dependent equations": (
+        cp.prod(w) + cp.sum(w),
+        [w >= 0, cp.sum(w) == 3, 2 * cp.sum(w) == 6],
+        4,
+    ),
     "rotated cone": (x * y, [cp.RSOC(y, cp.Constant(1), cp.hstack([x]))], 4),
-    "largest entries": (cp.prod(w), [w >= 0, w <= 4, cp.sum_largest(w, 2) <= 4], 8),
+    "largest entries": (cp.prod(w) + cp.sum(w), [w >= 0, w <= 4, cp.sum_largest(w, 2) <= 4], 14),
     "zero over zero": ((n + 2 * m) / (n + m) - n * m, [n >= 0, m >= 0, n + m <= 4], 2),
 }
 
@@ -184,3 +189,12 @@ def test_an_integer_set_may_hold_a_fitted_power():
     best = max(a + 2 * b for a in range(30) for b in range(30) if a**1.2345 + b**1.789 <= 30)
     X = fo.CvxpySet(k, [k[0] ** 1.2345 + k[1] ** 1.789 <= 30])
     assert X.maximize([1, 2]).point @ [1, 2] == best
+
+
+def test_a_recurrence_that_would_take_forever_to_compile_is_refused(monkeypatch):
+    monkeypatch.setattr(derivatives, "MAX_NODES", 30)
+    stock = y
+    for _ in range(4):
+        stock = stock * stock / (1 + stock)
+    with pytest.raises(ValueError, match="nests too deeply"):
+        most(stock)

@@ -3,16 +3,21 @@
 cvxpy keeps `Oracles` internal, so no other file uses it.
 """
 
+import itertools
+
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solvers.nlp_solvers.nlp_solver import Oracles
 from scipy import sparse
 
 from fracopt.core.arrays import Array, Matrix
+from fracopt.core.errors import Unsupported
 from fracopt.modelling.general.program import FactorableProgram, Indices, Layer
 
 #: Added under a root or a logarithm whose function is continuous at zero, to spare it 0 times inf.
 TINY = 1e-300
+#: The engine repeats a shared expression for each use, so a recurrence doubles it at each step.
+MAX_NODES = 2000
 
 
 class Derivatives:
@@ -24,7 +29,7 @@ class Derivatives:
     def __init__(
         self, program: FactorableProgram, free: Indices, rows: Matrix, second_order: bool
     ) -> None:
-        self._free = free
+        self._free, self._counter = free, itertools.count()
         self._z = cp.Variable(len(free))
         # Layers of one function are compiled together, whatever their depth.
         self._families: dict[tuple[str, float], list[Layer]] = {}
@@ -53,6 +58,8 @@ class Derivatives:
         return lower + sparse.tril(lower, -1).T
 
     def _expression(self, matrix: Matrix) -> cp.Expression:
+        if next(self._counter) > MAX_NODES:
+            raise Unsupported("The model nests too deeply. Give its inner values variables.")
         expression = matrix[:, self._free] @ self._z + matrix[:, [0]].toarray().ravel()
         used = np.zeros(matrix.shape[1], dtype=bool)
         used[matrix.indices] = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from fracopt.modelling.general.subproblem import Subproblem
 
 #: A descent has at most this many rounds, and ends after this many without progress.
 MAX_ROUNDS, PATIENCE = 40, 3
-#: Every other start is the best of this many random points.
-SAMPLES = 30
+#: Over how many powers of ten, either way, the size of each random start may lie.
+SPREADS = 1.0, 2.0, 1.0, 5.0
 #: A descent is leaving for infinity or a pole once it has gone this many powers of ten that way.
 FAR = 6.0
 #: A cost below this has fallen without bound.
@@ -40,25 +40,17 @@ class LocalPoint(NamedTuple):
 
 
 def starts(smooth: SmoothProgram, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield the middle of the bounds, and then random points on ever more varied scales."""
-    program = smooth.program
-    lower, upper = (bound[: smooth.n_inputs, None] for bound in (smooth.lower, smooth.upper))
+    """Yield the middle of the bounds, and then random points on various scales."""
+    lower, upper = smooth.lower[: smooth.n_inputs], smooth.upper[: smooth.n_inputs]
     anchor, boxed = np.clip(0.0, lower, upper), np.isfinite(upper - lower)
-    yield np.where(boxed, (lower + upper) / 2, anchor + np.where(upper > anchor, 1, -1)).ravel()
-    for k in count():
-        shape = len(lower), 1 if k % 2 else SAMPLES
-        spread = (1.0, 1.0, 2.0, 5.0)[k // 2 % 4]
-        steps = rng.standard_normal(shape) * 10 ** (spread * rng.uniform(-1, 1, shape[1]))
+    yield np.where(boxed, (lower + upper) / 2, anchor + np.where(upper > anchor, 1, -1))
+    for spread in cycle(SPREADS):
+        steps = rng.standard_normal(len(lower)) * 10 ** (spread * rng.uniform(-1, 1))
         steps = np.select([lower == anchor, upper == anchor], [abs(steps), -abs(steps)], steps)
-        uniform = lower + (upper - lower) * rng.random(shape)
+        uniform = lower + (upper - lower) * rng.random(len(lower))
         if spread > 1:  # a wide box may hide the model's true scale near zero
-            uniform = anchor + (uniform - anchor) * 10 ** (-spread * rng.random(shape[1]))
-        points = np.where(boxed, uniform, np.clip(anchor + steps, lower, upper))
-        w = program.lift(points)
-        rows, sizes = program.rows @ w, abs(program.rows) @ np.abs(w)
-        misses = np.where(program.equal[:, None], np.abs(rows), rows.clip(0)) / (sizes + 1e-300)
-        costs = (program.cost @ w)[0]
-        yield points[:, np.lexsort([costs, np.nansum(misses, axis=0) + np.isnan(costs) * 1e9])[0]]
+            uniform = anchor + (uniform - anchor) * 10 ** (-spread * rng.random())
+        yield np.where(boxed, uniform, np.clip(anchor + steps, lower, upper))
 
 
 def descend(

@@ -12,7 +12,7 @@ import numpy as np
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array
-from fracopt.core.errors import EmptySetError
+from fracopt.core.errors import EmptySetError, LimitReached
 from fracopt.core.objective import flat_point
 from fracopt.core.result import Status
 from fracopt.modelling.general.local import LocalPoint, descend, rank, starts
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 SHORT_SEARCH, LONG_SEARCH = 3.0, 30.0
 #: Starts on the relaxation of an integer model, which serve to scale it and to find a first point.
 RELAXED_STARTS = 2
-#: A point that beats SCIP's bound by this share of its value shows the bound to be false.
-REFUTED = 1e-6
+#: SCIP reports its progress after about this much work.
+STEP = 0.5
 
 CONDITION = "if the solver SCIP is right"
 STATIONARY = StopReason(
@@ -123,6 +123,13 @@ class _Descents:
             search.record(x, value, start=number, feasible=feasible)
         return NOTHING_FEASIBLE if search.best is None else self._reason
 
+    def polish(self, start: Array) -> None:
+        """Descend from SCIP's point. If a limit leaves no time, the point may pass as it is."""
+        try:
+            self.descend(start)
+        except LimitReached:  # the next step that is recorded meets it again
+            self._offer(LocalPoint(start, math.inf, math.inf))
+
     def _variables(self, point: LocalPoint) -> Array:
         """Return the model's variables at a point, with the integer ones rounded."""
         x = point.inputs[: self.program.n_variables]
@@ -165,59 +172,47 @@ def solve_locally(search: Search, model: CvxpyModel | RestatedProblem) -> StopRe
 def solve_by_scip(search: Search, model: CvxpyModel | RestatedProblem) -> StopReason:
     """Let SCIP search, and polish its points. Each step's detail is its count of ``nodes``."""
     from fracopt.modelling.general.translation import Translation
-    from fracopt.sets import scip
 
     options, descents = search.options, _Descents(search, model)
     if options.certify or not (search.best or search.closest):  # else the local method has run
         descents.from_all_starts()
-    translation = Translation(descents.program, descents.reference(), search.allowed_gap)
+    tree = Translation(descents.program, descents.reference(), search.allowed_gap)
     if search.best is not None:
-        translation.suggest(descents.reference())
+        tree.suggest(descents.reference())
 
     # A later point may refute a bound, so until the end the bounds go only into the history.
-    solver, steps, timer = translation.model, search.relaxation(), clock.current()
-    began, n_found, nodes, trusted = timer.work, solver.getNSols(), 1, not translation.loses_terms
+    steps, timer = search.relaxation(), clock.current()
+    began, nodes = timer.work, 1
     try:
         while True:
-            gap = search.precision(translation.cost_size)
-            solver.setParams(
-                {"limits/totalnodes": nodes, "limits/absgap": gap / translation.unit / 2}
-            )
-            status = scip.run(solver, clock.seconds_left())
-            if status == "failed":
-                return UNTRUSTED if search.best else NOTHING_FEASIBLE
-            if status == "infeasible" and trusted and search.best is None:
+            gap = search.precision(tree.cost_size)
+            status, found = tree.search(nodes, gap / 2)
+            if status == "infeasible" and tree.trusted and search.best is None:
                 if isinstance(model, RestatedProblem):
                     return INFEASIBLE
                 raise EmptySetError(f"The set is empty, {CONDITION}.")
-            if solver.getNBestSolsFound() > n_found:
-                n_found, found = solver.getNBestSolsFound(), translation.point()
-                trusted &= not translation.point_is_extreme()
-                with clock.grace():
-                    descents.descend(found)
-            bound = -translation.bound()
-            trusted &= status not in ("infeasible", "unbounded")
-            trusted &= bound >= search.value - REFUTED * max(abs(search.value), translation.unit)
+            if found is not None:
+                descents.polish(found)
             best = search.best or search.closest
             assert best is not None
-            if search.best:
+            if search.best is not None:
                 steps.offer(best)
-            if trusted:
-                steps.update_bound(bound)
-            steps.record(best.x, best.value, nodes=solver.getNTotalNodes())
-            if status != "paused" or (trusted and bound - search.value <= gap):
+            steps.update_bound(-tree.bound(-search.value))
+            steps.record(best.x, best.value, nodes=tree.model.getNTotalNodes())
+            if status != "paused" or (tree.trusted and steps.bound - search.value <= gap):
                 break
             if nodes == options.max_iter:
                 return OUT_OF_ITERATIONS
-            budget = SHORT_SEARCH if search.best else LONG_SEARCH
-            if not (options.certify and trusted) and timer.work - began > budget:
+            work, budget = timer.work - began, SHORT_SEARCH if search.best else LONG_SEARCH
+            if work > budget and not (options.certify and tree.trusted):
                 break
-            nodes = min(nodes + min(4 * nodes, 1000), options.max_iter or sys.maxsize)
+            more = min(4 * nodes, math.ceil(STEP * nodes / max(work, STEP / 10)))
+            nodes = min(nodes + more, options.max_iter or sys.maxsize)
     finally:
-        if trusted:
+        if tree.trusted:
             search.update_bound(steps.bound, CONDITION)
     if search.best is None:
         return NOTHING_FEASIBLE
     if not options.certify:
         return NOT_PROVEN
-    return UNRESOLVED if trusted else UNTRUSTED
+    return UNRESOLVED if tree.trusted else UNTRUSTED

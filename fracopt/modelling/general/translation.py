@@ -22,6 +22,8 @@ Term: TypeAlias = "pyscipopt.Expr | GenExpr"
 TOLERANCE = 1e-8
 #: SCIP takes a smaller number for zero.
 SCIP_EPSILON = 1e-9
+#: A point that beats SCIP's bound by this share of its cost shows the bound to be false.
+REFUTED = 1e-6
 
 
 class Translation:
@@ -49,13 +51,14 @@ class Translation:
         self._variables: dict[int, pyscipopt.Variable] = {}
         self._sizes = np.ones(len(self._reference))
         self._terms: list[Term] = [pyscipopt.Expr() + 1.0] * len(self._sizes)
-        #: Whether a coefficient that SCIP takes for zero multiplies something far from small.
-        self.loses_terms = False
+        #: False once anything shows that SCIP's bounds on this model may be wrong.
+        self.trusted, self._n_found = True, 0
 
         lower, upper = program.ranges
+        # Only a variable that is known to be positive may take its size from a tiny value.
+        sizes, positive = np.abs(self._reference), (lower >= 0) & (upper == np.inf)
         floors = 1e-2 * np.minimum(upper - lower, 1.0)
-        sizes = np.maximum(np.abs(self._reference), np.where(self._reference == 0, floors, 0))
-        sizes = np.maximum(sizes, np.where(np.isfinite(upper - lower) | (lower < 0), floors, 0))
+        sizes = np.where(positive & (sizes > 0), sizes, np.maximum(sizes, floors))
         for j in program.inputs:
             self._sizes[j] = 1.0 if program.integer[j] else _power_of_two(sizes[j])
             self._terms[j] = self._new_variable(j)
@@ -71,31 +74,42 @@ class Translation:
         varying = program.cost.multiply(np.arange(len(sizes)) > 0).tocsr()
         [cost], [size] = self._scaled(varying)
         self.cost_size = float(size)
-        self.unit = float(np.clip(gap / (100 * TOLERANCE), 1e-4 * size, size))
+        self._unit = float(np.clip(gap / (100 * TOLERANCE), 1e-4 * size, size))
         self._epigraph = self.model.addVar(lb=None, obj=1.0)
-        self.model.addCons(cost * (size / self.unit) <= self._epigraph)
+        self.model.addCons(cost * (size / self._unit) <= self._epigraph)
 
     def suggest(self, inputs: Array) -> None:
         """Give SCIP a feasible point."""
         w, solution = self._program.lift(inputs), self.model.createOrigSol()
         for j, variable in self._variables.items():
             solution[variable] = w[j] / self._sizes[j]
-        solution[self._epigraph] = ((self._program.cost @ w)[0] - self._offset) / self.unit
+        solution[self._epigraph] = ((self._program.cost @ w)[0] - self._offset) / self._unit
         self.model.addSol(solution)
 
-    def point(self) -> Array:
-        """Return the inputs of SCIP's best point, which meets the rows only roughly."""
-        inputs, solution = self._program.inputs, self.model.getBestSol()
-        return np.array([solution[self._variables[j]] * self._sizes[j] for j in inputs])
+    def search(self, nodes: int, gap: float) -> tuple[str, Array | None]:
+        """Go on to this many nodes in all, or to this gap.
 
-    def point_is_extreme(self) -> bool:
-        """Whether SCIP's best point is so large that its tolerances, or its infinity, decide it."""
-        solution = self.model.getBestSol()
-        return any(abs(solution[each]) > 1 / TOLERANCE for each in self._variables.values())
+        Returns the status of `scip.run`, and the inputs of a new best point, if there is one. That
+        point meets the rows only roughly.
+        """
+        self.model.setParams({"limits/totalnodes": nodes, "limits/absgap": gap / self._unit})
+        status = scip.run(self.model, clock.seconds_left())
+        self.trusted &= status not in ("failed", "unbounded")
+        if status == "failed" or self.model.getNBestSolsFound() == self._n_found:
+            return status, None
+        self._n_found, solution = self.model.getNBestSolsFound(), self.model.getBestSol()
+        # At so large a point, SCIP's tolerances or its finite infinity have decided the answer.
+        self.trusted &= all(abs(solution[v]) < 1 / TOLERANCE for v in self._variables.values())
+        inputs = self._program.inputs
+        return status, self._sizes[inputs] * [solution[self._variables[j]] for j in inputs]
 
-    def bound(self) -> float:
-        """Return SCIP's lower bound on the cost, less its tolerance."""
-        return (scip.dual_bound(self.model) - TOLERANCE) * self.unit + self._offset
+    def bound(self, best_cost: float = math.inf) -> float:
+        """Return SCIP's lower bound on the cost, unless it is untrusted or the best refutes it."""
+        if not self.trusted:
+            return -math.inf
+        bound = (scip.dual_bound(self.model) - TOLERANCE) * self._unit + self._offset
+        self.trusted = bound <= best_cost + REFUTED * max(abs(best_cost), self._unit)
+        return bound if self.trusted else -math.inf
 
     def _new_variable(self, j: int) -> pyscipopt.Variable:
         low, high = self._program.ranges[:, j] / self._sizes[j]
@@ -115,9 +129,8 @@ class Translation:
             * np.abs(self._program.ranges[:, column]).max(axis=0)
             / self._sizes[column]
         )
-        self.loses_terms |= bool(
-            ((np.abs(values) < SCIP_EPSILON) & (reach > 100 * TOLERANCE)).any()
-        )
+        # SCIP would drop a tiny coefficient, though its term may grow far from small.
+        self.trusted &= not ((np.abs(values) < SCIP_EPSILON) & (reach > 100 * TOLERANCE)).any()
         linear = [pyscipopt.Expr() for _ in sizes]
         others: list[list[Term]] = [[] for _ in sizes]
         for i, j, value in zip(row.tolist(), column.tolist(), values.tolist(), strict=True):
