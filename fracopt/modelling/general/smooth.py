@@ -192,7 +192,7 @@ class SmoothProgram:
         small = np.abs(slopes) * reach <= tolerance * (cost_scale + terms * reach)
         crosses_zero = (self.lower < 0) & (self.upper > 0)
         steps = -np.sign(slopes) * tolerance * (np.abs(z) + 1e-3 * self.units * crosses_zero)
-        for j in np.flatnonzero(~(small & np.isfinite(slopes))):
+        for j in np.flatnonzero(~(small & np.isfinite(terms * reach))):
             moved = z.copy()
             moved[j] += steps[j]
             there = self.linearize(moved, inside)

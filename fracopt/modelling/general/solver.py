@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -124,11 +125,10 @@ class _Descents:
         return NOTHING_FEASIBLE if search.best is None else self._reason
 
     def polish(self, start: Array) -> None:
-        """Descend from SCIP's point. If a limit leaves no time, the point may pass as it is."""
-        try:
+        """Descend from SCIP's point. It may also pass as it is, as on the edge of a domain."""
+        with suppress(LimitReached):  # the next step that is recorded meets the limit again
             self.descend(start)
-        except LimitReached:  # the next step that is recorded meets it again
-            self._offer(LocalPoint(start, math.inf, math.inf))
+        self._offer(LocalPoint(start, math.inf, math.inf))
 
     def _variables(self, point: LocalPoint) -> Array:
         """Return the model's variables at a point, with the integer ones rounded."""
