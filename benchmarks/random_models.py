@@ -11,6 +11,7 @@ from benchmarks.common import print_machine, print_table
 from benchmarks.model_generator.forms import random_model
 from benchmarks.model_generator.judge import judge
 from benchmarks.model_generator.model import PREAMBLE
+from benchmarks.model_generator.structured import structured_model
 
 
 def main() -> None:
@@ -19,6 +20,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=5_000)
     parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of a range")
     parser.add_argument("--time-limit", type=float, default=2.0, help="for each solve, in seconds")
+    parser.add_argument(
+        "--structured", action="store_true", help="forms that rewritings take"
+    )
     arguments = parser.parse_args()
     seeds = arguments.seeds or range(arguments.first_seed, arguments.first_seed + arguments.count)
     print_machine()
@@ -27,7 +31,7 @@ def main() -> None:
     faults: Counter[str] = Counter()
     start = time.process_time()
     for seed in seeds:
-        model = random_model(seed)
+        model = (structured_model if arguments.structured else random_model)(seed)
         verdict = judge(model, arguments.time_limit)
         outcomes[verdict.outcome] += 1
         if verdict.fault:

@@ -47,6 +47,8 @@ FINEST_GENERAL_GAP = 1e-7
 DRIVERS = {
     "oracle": "fracopt.solvers.oracle.driver:run_on_oracle",
     "conic": "fracopt.solvers.conic.driver:run_on_program",
+    "cases": "fracopt.methods:_run_in_parts",
+    "surrogate": "fracopt.methods:_run_in_parts",
 }
 
 
@@ -185,11 +187,11 @@ INTEGER_TREE: Method[RatioProgram] = Method(
     "solvers.integer.solver:solve_globally", _too_large, heuristic=ROUNDING,
 )  # fmt: skip
 EIGENVALUE: Method[RewrittenForm] = Method(
-    "eigenvalue", "a generalized eigenvalue", "rewritten", ("eigenvalue",),
+    "eigenvalue", "a generalized eigenvalue", "eigenvalue", ("eigenvalue",),
     "modelling.rewriting.eigenvalue:offer_eigenvector",
 )  # fmt: skip
 CASES: Method[RewrittenForm] = Method(
-    "dinkelbach", "Dinkelbach, for each sign of the squared terms", "rewritten", ("cases",),
+    "dinkelbach", "Dinkelbach, for each sign of the squared terms", "cases", ("cases",),
     "modelling.rewriting.forms:solve_cases",
 )  # fmt: skip
 GENERAL: Method[CvxpyModel | RestatedProblem] = Method(
@@ -362,6 +364,16 @@ def _run(method: Method[Any], form: Form, search: Search) -> StopReason:
     if variant:
         description = description.replace("Frank-Wolfe", f"{variant} Frank-Wolfe")
     return search.run_method(method.name, description, partial(method.run, form=form))
+
+
+def _run_in_parts(function: Callable[..., StopReason], search: Search, form: Form) -> StopReason:
+    """Run a method that derives programs of its own, and choose the row that proves each."""
+
+    def prove(part: Search, program: RatioProgram) -> StopReason:
+        rows = (each for each in METHODS if each.family == "conic" and not each.local)
+        return next(each for each in rows if program.kind in each.kinds).run(part, program)
+
+    return function(search, form, prove)
 
 
 def _short_proof(method: Method[Any], form: Form, search: Search, local: StopReason) -> StopReason:

@@ -18,8 +18,7 @@ SEARCH = "solvers/search.py"
 #: Methods that run another on a subproblem of their own. They do not choose it for the user's.
 SUBROUTINES = {
     "solvers/integer/subproblems.py": {"solve_smooth"},
-    "modelling/rewriting/forms.py": {"solve_levels"},
-    "modelling/rewriting/surrogates.py": {"ascend", "solve_globally", "solve_levels"},
+    "modelling/rewriting/surrogates.py": {"ascend"},
 }
 
 

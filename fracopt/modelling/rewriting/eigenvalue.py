@@ -38,7 +38,7 @@ MAX_SCALES = 8
 class Eigenvector:
     """A feasible point, with its value and the bound, both as for a maximization."""
 
-    family: ClassVar[str] = "rewritten"
+    family: ClassVar[str] = "eigenvalue"
     kind: ClassVar[str] = "eigenvalue"
     x: Array
     value: float

@@ -16,15 +16,13 @@ from fracopt.core.options import Options
 from fracopt.core.result import Status
 from fracopt.modelling.reading import Reading, read
 from fracopt.modelling.rewriting.eigenvalue import Eigenvector, eigenvector
-from fracopt.modelling.rewriting.model import RealModel
+from fracopt.modelling.rewriting.model import Prover, RealModel
 from fracopt.modelling.rewriting.quotients import divided, two_sided, under_one_root
 from fracopt.modelling.rewriting.roots import Roots
 from fracopt.modelling.rewriting.sum_rate import SumRate, sum_rate
 from fracopt.modelling.rewriting.surrogates import outermost
 from fracopt.modelling.spellings import standard
 from fracopt.sets.atoms import Node, rewritten
-from fracopt.solvers.conic.driver import run_on_program
-from fracopt.solvers.conic.levels import solve_levels
 from fracopt.solvers.search import Search
 from fracopt.solvers.stops import StopReason
 
@@ -38,7 +36,7 @@ FEW_BEAMS = 2
 class Cases:
     """Programs on parts of a problem's set, of which the best has the problem's optimum."""
 
-    family: ClassVar[str] = "rewritten"
+    family: ClassVar[str] = "cases"
     kind: ClassVar[str] = "cases"
     readings: list[Reading]
 
@@ -46,12 +44,12 @@ class Cases:
 RewrittenForm: TypeAlias = Eigenvector | Cases | SumRate | RealModel
 
 
-def solve_cases(search: Search, form: Cases) -> StopReason:
+def solve_cases(search: Search, form: Cases, prove: Prover) -> StopReason:
     """Solve each case by its levels. Each step's detail is the number of its ``case``."""
     parts = [search.subproof() for _ in form.readings]
     for number, (reading, part) in enumerate(zip(form.readings, parts, strict=True)):
         try:
-            reason = run_on_program(solve_levels, part, reading.program)
+            reason = prove(part, reading.program)
         finally:
             if (best := part.best) is not None:
                 search.offer(best._replace(source=None, duals=partial(reading.duals, best.x, None)))

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import cvxpy as cp
 
 from fracopt.core.arrays import Array, Matrix
+from fracopt.solvers.conic.problem import RatioProgram
+from fracopt.solvers.search import Search
+from fracopt.solvers.stops import StopReason
+
+#: Proves a derived program, by the method that the table chooses for it.
+Prover: TypeAlias = Callable[[Search, RatioProgram], StopReason]
 
 
 @dataclass(frozen=True, eq=False)

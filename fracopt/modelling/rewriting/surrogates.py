@@ -19,7 +19,7 @@ from fracopt.core.result import Status
 from fracopt.modelling.intervals import enclose
 from fracopt.modelling.reading import read
 from fracopt.modelling.rewriting.coefficients import linear_maps
-from fracopt.modelling.rewriting.model import RealModel
+from fracopt.modelling.rewriting.model import Prover, RealModel
 from fracopt.modelling.rewriting.perspective import Perspective
 from fracopt.modelling.rewriting.sum_rate import ascend, sum_rate
 from fracopt.modelling.spellings import is_ratio, standard
@@ -28,9 +28,6 @@ from fracopt.modelling.tape import Tape
 from fracopt.modelling.terms import compile_terms, ratio_bounds
 from fracopt.sets.atoms import exponent, flat, shown
 from fracopt.sets.exact import exact
-from fracopt.solvers.conic.driver import run_on_program
-from fracopt.solvers.conic.levels import solve_levels
-from fracopt.solvers.conic.sums import solve_globally
 from fracopt.solvers.search import Candidate, Search
 from fracopt.solvers.stops import StopReason
 
@@ -54,7 +51,7 @@ def outermost(problem: cp.Problem, sign: float) -> tuple[float, float, cp.Expres
     return (offset, slope, atoms[0]) if is_nested or is_product else None
 
 
-def solve_by_surrogate(search: Search, model: RealModel) -> StopReason:
+def solve_by_surrogate(search: Search, model: RealModel, prove: Prover) -> StopReason:
     """Start from a local optimum. Each step is one tree, and has no details."""
     with suppress(Unsupported):
         if search.best is None and (rates := sum_rate(model)):
@@ -66,7 +63,7 @@ def solve_by_surrogate(search: Search, model: RealModel) -> StopReason:
     try:
         while True:
             before = search.value
-            reason = _prove(search, model, *_surrogate(search, model))
+            reason = _bound_once(search, model, prove)
             if search.closed or search.value <= before or reason.status is Status.LIMIT_REACHED:
                 return reason
     except (DenominatorError, EmptySetError, UnboundedSetError) as error:
@@ -74,9 +71,8 @@ def solve_by_surrogate(search: Search, model: RealModel) -> StopReason:
         raise Unsupported(str(error)) from None
 
 
-def _prove(
-    search: Search, model: RealModel, objective: cp.Expression, bound: Callable[[float], float]
-) -> StopReason:
+def _bound_once(search: Search, model: RealModel, prove: Prover) -> StopReason:
+    objective, bound = _surrogate(search, model)
     problem = cp.Problem(cp.Maximize(objective), model.problem.constraints)
     change = Perspective(problem, model.variables, model.turn)
     problem, part = change.problem, search.subproof()
@@ -86,8 +82,7 @@ def _prove(
     if search.best is not None and not change.beams:
         part.offer(Candidate(search.best.x, program.at(search.best.x).value))
     try:
-        method = solve_globally if program.outer.levels is None else solve_levels
-        return run_on_program(method, part, program)
+        return prove(part, program)
     finally:
         if part.best is not None:
             x = change.stated_point(part.best.x)
