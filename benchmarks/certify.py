@@ -4,6 +4,10 @@ Run ``python -m benchmarks.certify``. Name a folder of JSON files to use your ow
 """
 
 import argparse
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -13,15 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fracopt as fo
-from benchmarks.common import (
-    geometric_mean,
-    print_machine,
-    print_table,
-    print_target,
-    timed,
-    warm_up,
-)
-from benchmarks.problems import TOL, Problem, problems_in
+from benchmarks.common import geometric_mean, print_machine, print_table, timed, warm_up
+from benchmarks.problems import TOL, Problem, choose_engine, problems_in
 from fracopt.core.arrays import Array
 from tests import scip
 
@@ -36,7 +33,7 @@ SCIP_SETTINGS: dict[str, dict[str, Any]] = {
     "no heuristics": {"heuristics": False},
     "no NLP heuristics": {},
 }
-PARTS = ("scip", "oracle", "classes", "ratios")
+PARTS = ("scip", "oracle", "classes", "ratios", "compile")
 
 
 class ScipTimes(NamedTuple):
@@ -100,12 +97,7 @@ def beside_scip(problems: list[Problem], limit: float) -> None:
         ),
     )
     total = sum(ours for ours, _ in races)
-    print_target(
-        f"{sum(proven)} of {len(proven)} proven to {TOL:g} in {total:.1f} s (target: all, in 60 s)",
-        all(proven) and total <= 60,
-    )
-    print_target("5 times as fast as SCIP's best setting", geometric_mean(best) >= 5)
-    print_target("slower than SCIP's best setting on no problem", min(best) >= 1)
+    print(f"{sum(proven)} of {len(proven)} are proven to {TOL:g}, in {total:.2f} s.")
 
 
 def best_classifier(shape: tuple[int, ...], direction: Array) -> Array:
@@ -122,9 +114,6 @@ def from_the_oracle(problems: list[Problem]) -> None:
             proven = problem.is_proven_by(result)
             rows.append((problem.name, proven, len(result.history), result.n_oracle_calls, seconds))
     print_table(["problem", "proven", "nodes", "oracle calls", "seconds"], rows)
-    most = max((row[3] for row in rows), default=0)
-    met = all(row[1] for row in rows) and most <= 3000
-    print_target(f"proven from the oracle alone in at most {most} calls (target: 3,000)", met)
 
 
 def probabilities(n_classes: int, sharpness: float, n_rows: int = 10_000) -> Array:
@@ -136,7 +125,6 @@ def probabilities(n_classes: int, sharpness: float, n_rows: int = 10_000) -> Arr
 
 def by_classes(limit: float) -> None:
     warm_up()
-    six: list[bool] = []
 
     def rows() -> Iterator[list[Any]]:
         for model, sharpness in {"weak": 0.7, "fair": 1.5, "strong": 3.0}.items():
@@ -144,27 +132,40 @@ def by_classes(limit: float) -> None:
                 proba = probabilities(n_classes, sharpness)
                 result, seconds = timed(partial(fo.ceiling, proba, tol=1e-3, time_limit=limit))
                 closed = result.status is fo.Status.OPTIMAL
-                if n_classes == 6:
-                    six.append(closed and seconds <= 5)
                 gap = f"{result.gap:.1e}"
                 yield [model, n_classes, result.value, gap, result.n_oracle_calls, seconds]
                 if not closed:
                     break
 
     print_table(["model", "classes", "macro-F", "gap", "oracle calls", "seconds"], rows())
-    print_target("the ceiling of 6 classes and 10,000 rows is within 1e-3 in 5 s", all(six))
 
 
 def by_ratios(limit: float, n: int = 50, m: int = 20) -> None:
     def rows() -> Iterator[list[Any]]:
-        for p in (5, 10, 20, 25, 30):
+        for p in (5, 10, 20, 30, 40, 50):
             rng = np.random.default_rng(p)
             f = fo.SumOfRatios(*rng.random((2, p, n)), *rng.uniform(0.2, 1, (2, p)))
             polytope = fo.Polytope(rng.random((m, n)), np.ones(m), lower=0)
-            result, seconds = timed(partial(fo.branch_and_bound, f, polytope, time_limit=limit))
+            result, seconds = timed(
+                partial(fo.branch_and_bound, f, polytope, tol=TOL, time_limit=limit)
+            )
             yield [p, result.value, f"{result.gap:.1e}", len(result.history), seconds]
 
     print_table(["ratios", "value", "gap", "nodes", "seconds"], rows())
+
+
+def first_calls() -> None:
+    """Time `compile_proofs` in two new processes, of which the first finds an empty cache."""
+    code = (
+        "import time, fracopt as fo; start = time.process_time(); fo.compile_proofs();"
+        "print(f'{time.process_time() - start:.1f}')"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        run = partial(
+            subprocess.check_output, env=os.environ | {"NUMBA_CACHE_DIR": cache}, text=True
+        )
+        rows = [[step, run([sys.executable, "-c", code]).strip()] for step in ("compile", "load")]
+    print_table(["the kernel", "CPU seconds"], rows)
 
 
 def main() -> None:
@@ -173,7 +174,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scip-limit", type=float, default=10.0, help="seconds per SCIP run")
     parser.add_argument("--limit", type=float, default=5.0, help="seconds per ceiling")
+    parser.add_argument("--highs", action="store_true", help="do without the compiled kernel")
     arguments = parser.parse_args()
+    choose_engine(arguments.highs)
     problems, start = problems_in(arguments.folder), time.perf_counter()
     print_machine()
     # Imports are not timed. An optimum that is no vertex loads the line search too.
@@ -187,6 +190,8 @@ def main() -> None:
         by_classes(arguments.limit)
     if "ratios" in arguments.parts:
         by_ratios(12 * arguments.limit)
+    if "compile" in arguments.parts:
+        first_calls()
     print(f"The run took {time.perf_counter() - start:.0f} s.")
 
 

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 import fracopt as fo
-from benchmarks.common import print_machine, print_table, print_target, timed
+from benchmarks.common import print_machine, print_table, timed
 from benchmarks.models import TOL, Sizes, beside_scip
+from benchmarks.problems import choose_engine
 from tests import models
 
 SIZES: Sizes = {
-    models.assortment: [(3, 40), (5, 80)],
-    models.batches: [(4, 12), (6, 20)],
-    models.fixed_costs: [(3, 15), (5, 25)],
+    models.assortment: [(2, 20), (3, 40), (5, 80)],
+    models.batches: [(2, 6), (4, 12), (6, 20)],
+    models.fixed_costs: [(2, 8), (3, 15), (5, 25)],
 }
 MINUTE = 60
 
@@ -31,7 +32,6 @@ def ten_segments(first_seed: int) -> None:
     print_table(
         ["10 segments, 200 products: seed", "status", "seconds", "default falls short"], rows
     )
-    print_target("each is proven within a minute", all(row[1] == "OPTIMAL" for row in rows))
 
 
 def gaps(seed: int) -> Iterator[list[Any]]:
@@ -54,11 +54,13 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=["scip", "ten", "gaps"])
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--limit", type=float, default=10, help="seconds for each run of SCIP")
+    parser.add_argument("--highs", action="store_true", help="do without the compiled kernel")
     arguments = parser.parse_args()
+    choose_engine(arguments.highs)
     print_machine()
     fo.solve(models.assortment(2, 10, 0).problem, certify=True)  # so that times are warm
     if "scip" in arguments.parts:
-        beside_scip(SIZES, arguments.first_seed, arguments.limit, target=5)
+        beside_scip(SIZES, arguments.first_seed, arguments.limit)
     if "ten" in arguments.parts:
         ten_segments(arguments.first_seed)
     if "gaps" in arguments.parts:

@@ -119,13 +119,6 @@ class CompiledRelaxation(Restrictable):
                 raise KernelFailure
         self.search.run_primal_heuristic()
 
-    def explore(self) -> None:
-        """Ascend from the best vertex in a random combination of the terms."""
-        outcomes = self.terms.outcomes
-        direction = outcomes.direction(self.search.rng.standard_normal(len(outcomes)))
-        z = self.dense.linear_maxima(np.append(direction, 0.0)[None])[1][0]
-        self.dense.offer(self.dense.ascended(self._weighted, z))
-
     def errors(self, box: Array, solution: Relaxed | None) -> Array:
         middle = box[:, : 2 * self.count].mean(axis=0) if solution is None else solution.sides
         return self.terms.costs * boxes.errors(box, np.asarray(middle))

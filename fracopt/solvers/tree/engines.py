@@ -113,5 +113,5 @@ class EitherEngine(Relaxation):
         return self._fallback.stated_box(box)
 
     def explore(self) -> None:
-        with suppress(KernelFailure):
-            (self._compiled or self._fallback).explore()
+        if self._compiled is None:  # the kernel's nodes are so cheap that this gains it nothing
+            self._fallback.explore()

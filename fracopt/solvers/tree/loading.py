@@ -51,3 +51,5 @@ def compile_proofs() -> None:
     cvxpy problems of that form, with or without integer variables.
     """
     LOADER.load(may_compile=True)
+    if not LOADER.loaded:
+        raise RuntimeError("Nothing can be compiled while NUMBA_DISABLE_JIT is set.")

@@ -18,6 +18,8 @@ class _NotCached(Exception):
 
 def load(*, may_compile: bool) -> bool:
     """Load each function from the cache, or else compile it if allowed. Say if all are there."""
+    if numba.config.DISABLE_JIT:
+        return False
     lp, vector, matrix = new_tableau(1, 1), np.zeros(2), np.zeros((2, 2))
     state = new_box_state(matrix, vector, vector)
     examples: dict[Any, tuple[object, ...]] = {
