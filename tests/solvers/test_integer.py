@@ -134,6 +134,17 @@ def test_an_assortment_by_each_way_in():
     assert x.value is None
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_continuous_part_may_have_several_local_optima(seed, engine):
+    A, B = np.random.default_rng(seed).integers(1, 100, (2, 4, 9)) ** 2
+    rows = {"A_eq": [[1] * 8 + [0]], "b_eq": 1}
+    f, X = fo.SumOfRatios(A, B), fo.Polytope(**rows, lower=0, upper=1, integrality=[0] * 8 + [1])
+    fixed = [fo.Polytope(**rows, lower=[0] * 8 + [bit], upper=[1] * 8 + [bit]) for bit in (0, 1)]
+    best = max(fo.maximize(f, each, certify=True).value for each in fixed)
+    result = fo.maximize(f, X, certify=True, max_iter=300)
+    assert (result.status, result.value) == (fo.Status.OPTIMAL, pytest.approx(best, rel=2e-6))
+
+
 def test_a_ratio_constraint_on_integers():
     share = fo.at_least(fo.SumOfRatios([[1, 0]], [[1, 1]]), 0.2)
     X = fo.Polytope([[1, 1]], [7], lower=0, integrality=1)

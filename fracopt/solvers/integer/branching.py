@@ -39,7 +39,8 @@ class Branching(Stepwise):
         solution = self.inner.relax(own, basis, enough)
         if solution is None or solution is EMPTY:
             return solution
-        values = np.maximum(self.inner.last_point()[self._integer], bounds[0])
+        point = self.inner.last_point()
+        values = np.maximum(point[self._integer], bounds[0])
         self._values = np.minimum(values, bounds[1], out=values)
         self._fractional = bool(fractions(values).any())
         self._count += 1
@@ -48,6 +49,7 @@ class Branching(Stepwise):
         if solution.bound > self.cutoff:
             if not self._fractional:
                 self.rounding.complete(values)
+                self.rounding.subproblems.offer_rounded(point)
             elif cheap or self._count.bit_count() == 1:
                 self._rounded_at = work
                 self.rounding.round(values, bounds)

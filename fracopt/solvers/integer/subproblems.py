@@ -17,7 +17,7 @@ from fracopt.core.ratios import SumOfRatios
 from fracopt.core.tolerances import FEASIBILITY
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.polyhedron import Polyhedron
-from fracopt.sets.program import Program
+from fracopt.sets.program import MAX_ROUNDING, Program
 from fracopt.solvers.conic.benson import Benson
 from fracopt.solvers.conic.matrices import oracle_problem
 from fracopt.solvers.conic.relaxation import ConicRelaxation
@@ -66,6 +66,12 @@ class Subproblems(ABC):
         lower, upper = self.program.lower.copy(), self.program.upper.copy()
         lower[self.integer], upper[self.integer] = bounds
         return replace(self.program, lower=lower, upper=upper)
+
+    def offer_rounded(self, z: Array) -> None:  # noqa: B027
+        """Offer a relaxation's point whose integers are nearly whole, if it is then feasible.
+
+        With the integers fixed, the other variables can still have several local optima.
+        """
 
     @abstractmethod
     def offer(self, z: Array) -> float:
@@ -131,11 +137,18 @@ class AffineSubproblems(Subproblems):
             search.offer_mixture(search.pool.atom(search.pool.add(z + 0.0)))
         return value
 
+    def offer_rounded(self, z: Array) -> None:
+        z = np.where(self.integer, np.round(z), z)
+        if not self.is_pure and self.program.violation(z) <= MAX_ROUNDING:
+            self.offer(z)
+
     def best_within(self, bounds: Array, n_starts: int = 1) -> Array | None:
         if not self.is_point(bounds) and (dense := self._kernel.dense()) is not None:
             maps = dense.restated(self._outcomes)[0]
+            directions = self.search.rng.standard_normal((n_starts, len(maps))) @ maps
             with suppress(KernelFailure):
-                return dense.best_within(maps, np.flatnonzero(self.integer), bounds)
+                maxima = dense.local_maxima(maps, directions, np.flatnonzero(self.integer), bounds)
+                return max(maxima, key=lambda z: self.search.objective.values(z), default=None)
         with self._kernel.without_kernel():
             return super().best_within(bounds, n_starts)
 

@@ -142,22 +142,29 @@ class DenseSet:
         self.charge(self.lp)
         return z
 
-    def best_within(self, maps: Array, columns: Indices, bounds: Array) -> Array | None:
-        """Return a local maximum with some variables in narrower bounds, if any point is left."""
-        lp, z, proof = self.lp, np.zeros(self._one.shape), np.zeros((1, 2))
+    def local_maxima(
+        self, maps: Array, directions: Array, columns: Indices, bounds: Array
+    ) -> Array:
+        """Ascend from the best vertex in each direction, with some variables in narrower bounds.
+
+        Return the program's variables at each maximum, or at none if the bounds leave no point.
+        """
+        lp, z, proofs = self.lp, np.zeros(directions.shape), np.zeros((len(directions), 2))
         before = lp.bounds[:, columns]
         try:
             self.restrict(lp, columns, bounds.copy())
-            maximize_ratios(lp, 0 * self._one, self._one, z, proof)
-            if proof[0, 1] == -np.inf:
-                return None
-            v = self.variables(self.ascended(maps, z[0]))
+            maximize_ratios(lp, directions, self._one.repeat(len(z), axis=0), z, proofs)
+            if proofs[0, 1] == -np.inf:
+                return z[:0]
+            if not np.isfinite(proofs).all():
+                raise KernelFailure
+            maxima = self.variables(np.array([self.ascended(maps, start) for start in z]))
         finally:
             lp.bounds[:, columns] = before
-        v[columns] = v[columns].clip(*bounds)
-        if not (proof[0, 1] < np.inf and self.explicit.program.violation(v) <= CLEAN):
+        maxima[:, columns] = maxima[:, columns].clip(*bounds)
+        if not all(self.explicit.program.violation(v) <= CLEAN for v in maxima):
             raise KernelFailure
-        return v
+        return maxima
 
     def restrict(self, lp: Tableau, columns: Indices, bounds: Array) -> None:
         """Give a tableau new bounds on integer variables, which are first cut to their ranges."""

@@ -1,5 +1,6 @@
 """When the compiled kernel is loaded, or compiled: once proofs without it have cost as much."""
 
+import threading
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -9,6 +10,8 @@ from fracopt.core import clock
 LOAD_SECONDS, COMPILE_SECONDS = 0.7, 12.0
 #: Under a time limit, the cache is loaded only if so many seconds are left.
 SPARE_SECONDS = 5.0
+
+_LOADING = threading.Lock()  # while one thread loads, the others go on with HiGHS
 
 
 @dataclass
@@ -21,7 +24,7 @@ class Loader:
 
     def ready(self) -> bool:
         """Say whether a proof can use the kernel, after loading or compiling it if that is due."""
-        if self.loaded or self.work < LOAD_SECONDS:
+        if self.loaded or self.work < LOAD_SECONDS or _LOADING.locked():
             return self.loaded
         timer = clock.current()
         unlimited = timer.time_limit == timer.work_limit == float("inf")
@@ -32,9 +35,10 @@ class Loader:
         return self.loaded
 
     def load(self, *, may_compile: bool) -> None:
-        entries = import_module("fracopt.solvers.tree.kernel.entries")
-        self.loaded = entries.load(may_compile=may_compile)
-        self.uncached = not self.loaded
+        with _LOADING:
+            entries = import_module("fracopt.solvers.tree.kernel.entries")
+            self.loaded = entries.load(may_compile=may_compile)
+            self.uncached = not self.loaded
 
 
 LOADER = Loader()
