@@ -67,8 +67,9 @@ class Subproblems(ABC):
         lower[self.integer], upper[self.integer] = bounds
         return replace(self.program, lower=lower, upper=upper)
 
-    def offer_rounded(self, z: Array) -> None:  # noqa: B027
-        """Offer a relaxation's point whose integers are nearly whole, if it is then feasible.
+    @abstractmethod
+    def offer_rounded(self, z: Array) -> None:
+        """Offer a point at or near a relaxation's z, whose integer variables are nearly so.
 
         With the integers fixed, the other variables can still have several local optima.
         """
@@ -190,10 +191,18 @@ class ConicSubproblems(Subproblems):
         self.search.offer_point(point)
         return point.value
 
+    def offer_rounded(self, z: Array) -> None:
+        search, z = self.search, np.where(self.integer, np.round(z), z)
+        value = -math.inf if self.value_at else self.problem.at(self.problem.stated(z)).value
+        if value > search.value + search.allowed_gap / 2:
+            program = self._within(np.array([z[self.integer]] * 2))
+            with suppress(EmptySetError):
+                self.offer(self._ascend(program, search.subsearch(1), z))
+
     def relaxation(self, branching: Callable[[Restrictable], Relaxation]) -> Relaxation:
         return branching(ConicRelaxation(self.search))
 
-    def _ascend(self, program: Program, subsearch: Search) -> Array:
+    def _ascend(self, program: Program, subsearch: Search, start: Array | None = None) -> Array:
         # A variable that a switch holds at zero leaves no interior, unless it is fixed.
         low, high = program.ranges
         held = (low == high) & (low == program.lower) | (high == program.lower)
@@ -205,7 +214,10 @@ class ConicSubproblems(Subproblems):
         search = ConicSearch(subsearch, problem)
         try:
             with suppress(LimitReached):
-                Benson(search).from_starts()
+                if start is None:
+                    Benson(search).from_starts()
+                else:
+                    Benson(search).ascend(problem.point(start))
         except (DenominatorError, UnboundedSetError):
             if fixed:  # otherwise no integer point need come near the pole
                 raise
