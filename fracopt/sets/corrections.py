@@ -5,13 +5,16 @@ The results are only candidates. A point is still checked, and a bound is still 
 
 import numpy as np
 
-from fracopt.core.arrays import Array, Mask, Matrix, dense, row_magnitudes, scale_rows
+from fracopt.core.arrays import Array, Indices, Mask, dense
+from fracopt.sets.cones import TINY
 from fracopt.sets.program import Program, from_entries
 
 #: A correction can break further rows, which the next round then takes in as well.
 MAX_ROUNDS = 4
 #: A least-squares problem of more operations than this is solved by LSQR, in so many steps.
-MAX_DENSE_WORK, MAX_LSQR_STEPS = 2e6, 200
+MAX_DENSE_WORK, MAX_LSQR_STEPS = 3e5, 200
+#: A row with less slack than this share of its terms is held tight while a point is corrected.
+TIGHT = 1e-9
 #: Each round of `shrunk` reaches one level deeper into nested functions.
 MAX_NESTING = 12
 #: A multiplier that must shrink by more than this factor is set to 0.
@@ -34,24 +37,23 @@ def projected(program: Program, x: Array, freedom: Array, tolerance: float) -> A
     An entry moves in proportion to its room within its bounds, so one at a bound stays there. A
     violated cone counts as its supporting plane.
     """
-    active, linear = np.arange(len(program.sides)) < program.n_equal, program.n_linear
+    (row, column, values), linear = program.entries, program.n_linear
+    active = np.arange(len(program.sides)) < program.n_equal
     for _ in range(MAX_ROUNDS):
         slacks, terms = program.slacks(x)
-        violated = program.misses(slacks, terms) > tolerance
-        if not violated.any():
+        misses = program.misses(slacks, terms)
+        if not (misses > tolerance).any():
             break
-        active |= violated
+        active |= misses > tolerance
+        active[:linear] |= misses[:linear] > -TIGHT
         weights = np.ones(len(slacks))
         if active[linear:].any():
             weights[linear:] = program.cones.supporting(slacks[linear:], terms[linear:])
         room = np.minimum(np.minimum(x - program.lower, program.upper - x), freedom)
-        row, column, values = program.entries
-        used, place = active[program.owners], (np.cumsum(active) - 1)[program.owners]
-        kept, shape = used[row], (int(active.sum()), len(x))
-        values = (weights[row] * values * room[column])[kept]
-        matrix = from_entries(place[row[kept]], column[kept], values, shape)
-        target = np.bincount(place[used], (weights * slacks)[used], shape[0]).astype(np.float64)
-        step: Array = room * _least_norm(matrix, target)
+        weights *= active[program.owners]
+        target = np.bincount(program.owners, weights * slacks, len(slacks)).astype(np.float64)
+        slopes = weights[row] * values * room[column]
+        step: Array = room * _least_norm(program.owners[row], column, slopes, target, len(x))
         x = np.clip(x + step, program.lower, program.upper)
     return x
 
@@ -102,21 +104,28 @@ def balanced(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
         if not wrong.any():
             break
         zeroed |= wrong
-        kept, place, shape = zeroed[column], np.cumsum(zeroed) - 1, (int(zeroed.sum()), len(y))
-        matrix = from_entries(place[column[kept]], row[kept], (values * y[row])[kept], shape)
-        y = program.dual_feasible(y + y * _least_norm(matrix, reduced[zeroed]))
+        step = _least_norm(column, row, values * y[row] * zeroed[column], reduced, len(y))
+        y = program.dual_feasible(y + y * step)
     return shrunk(program, costs, y, ranges)
 
 
-def _least_norm(matrix: Matrix, target: Array) -> Array:
-    """Return the shortest step with ``matrix @ step == target``, or one that comes closest."""
-    sizes = row_magnitudes(matrix)
-    factors = np.divide(1.0, sizes, out=np.zeros(len(sizes)), where=sizes > 1e-150)
-    matrix, target = scale_rows(matrix, factors), target * factors
-    if not (np.isfinite(sizes).all() and np.abs(target).max(initial=0.0) < 1e50):
-        return np.zeros(matrix.shape[1])
-    if min(matrix.shape) ** 2 * max(matrix.shape) <= MAX_DENSE_WORK:
-        return np.asarray(np.linalg.lstsq(dense(matrix), target, rcond=None)[0])
-    from scipy.sparse.linalg import lsqr
+def _least_norm(row: Indices, column: Indices, values: Array, target: Array, size: int) -> Array:
+    """Return the shortest step with ``matrix @ step == target``, or one that comes closest.
 
-    return np.asarray(lsqr(matrix, target, iter_lim=MAX_LSQR_STEPS)[0])
+    The matrix is given by its entries. Its rows of zeros are left out.
+    """
+    step, kept = np.zeros(size), np.abs(values) > TINY
+    rows, row = np.unique(row[kept], return_inverse=True)
+    columns, column = np.unique(column[kept], return_inverse=True)
+    sizes, values, shape = np.zeros(len(rows)), values[kept], (len(rows), len(columns))
+    np.maximum.at(sizes, row, np.abs(values))
+    if not (kept.any() and np.isfinite(sizes).all() and (abs(target[rows]) / 1e50 < sizes).all()):
+        return step
+    matrix, target = from_entries(row, column, values / sizes[row], shape), target[rows] / sizes
+    if min(shape) ** 2 * max(shape) <= MAX_DENSE_WORK:
+        step[columns] = np.linalg.lstsq(dense(matrix), target, rcond=None)[0]
+    elif largest := np.abs(target).max():
+        from scipy.sparse.linalg import lsqr
+
+        step[columns] = largest * lsqr(matrix, target / largest, iter_lim=MAX_LSQR_STEPS)[0]
+    return step
