@@ -25,8 +25,9 @@ TOLERANCE = 1e-10
 #: The numerator is raised by this share of its size. The multipliers then prove that ``s - r t`` is
 #: negative with room to spare, which bounds the ratio even if t has no known positive floor.
 RAISE = 2e-7
-#: If that size is guessed this many times too large, the bound is loose and the solve is repeated.
-MISJUDGED = 4.0
+#: That size is a guess. If it proves this many times too large, or the proof fails, the solve is
+#: repeated with the second share of the numerator that was found.
+MISJUDGED, SECOND_RAISE = 4.0, 5e-7
 #: On an unbounded set, tau gets this share of the largest cost, so that a finite point wins a tie.
 TIE_BREAK = 1e-8
 #: So many of the largest entries of x are each moved outward, to see if the objective still rises.
@@ -84,8 +85,8 @@ def _solve(problem: RatioProgram) -> Answer | None:
     if (answer := _solve_on_bounded_set(problem, RAISE * guess)) is None:
         return None
     size = abs(float(problem.s(answer.z)[0]))
-    if guess > MISJUDGED * size or (guess < size and answer.highest == np.inf):
-        return _solve_on_bounded_set(problem, RAISE * size) or answer
+    if guess > MISJUDGED * size or answer.highest == np.inf:
+        return _solve_on_bounded_set(problem, SECOND_RAISE * size) or answer
     return answer
 
 
@@ -115,7 +116,8 @@ def _solve_on_bounded_set(problem: RatioProgram, extra: float) -> Answer | None:
     """Add `extra` to the numerator. The proof is on the set itself, whose ranges are known."""
     program, s, t, t_size = _transformed(problem)
     program = program.with_ranges(np.array([program.lower, program.upper]))
-    scaling = Scaling(np.zeros(len(s)), np.append(problem.engine.scaling.units, 1.0))
+    units = np.minimum(problem.engine.scaling.units, power_of_two(_sizes(problem)))
+    scaling = Scaling(np.zeros(len(s)), np.append(units, 1.0))
     attempt = engine_of(program, scaling).once(np.append(s[:-1], s[-1] + extra), TOLERANCE)
     if attempt.x is None or attempt.y is None or not attempt.x[-1] > abs(attempt.x).max() / 1e100:
         return None
