@@ -11,8 +11,10 @@ from fracopt.sets.program import Program, from_entries
 
 #: A correction can break further rows, which the next round then takes in as well.
 MAX_ROUNDS = 4
-#: A least-squares problem of more operations than this is solved by LSQR, in so many steps.
+#: A sparse least-squares problem of more operations than this is solved by LSQR, in so many steps.
 MAX_DENSE_WORK, MAX_LSQR_STEPS = 3e5, 200
+#: A matrix counts as dense from this share of nonzero entries.
+DENSE_SHARE = 0.2
 #: A row with less slack than this share of its terms is held tight while a point is corrected.
 TIGHT = 1e-9
 #: Each round of `shrunk` reaches one level deeper into nested functions.
@@ -21,6 +23,8 @@ MAX_NESTING = 12
 VANISHED = 1e-12
 #: The share by which `balanced` raises the multipliers of constant rows.
 ROOM = 1e-8
+#: Multipliers that must change by more than this factor were not nearly right.
+MAX_STEP = 1e3
 
 
 def snapped(program: Program, x: Array, reach: Array) -> Array:
@@ -105,6 +109,8 @@ def balanced(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
             break
         zeroed |= wrong
         step = _least_norm(column, row, values * y[row] * zeroed[column], reduced, len(y))
+        if np.abs(step).max() > MAX_STEP:
+            break
         y = program.dual_feasible(y + y * step)
     return shrunk(program, costs, y, ranges)
 
@@ -122,7 +128,8 @@ def _least_norm(row: Indices, column: Indices, values: Array, target: Array, siz
     if not (kept.any() and np.isfinite(sizes).all() and (abs(target[rows]) / 1e50 < sizes).all()):
         return step
     matrix, target = from_entries(row, column, values / sizes[row], shape), target[rows] / sizes
-    if min(shape) ** 2 * max(shape) <= MAX_DENSE_WORK:
+    is_dense = len(values) >= DENSE_SHARE * shape[0] * shape[1]
+    if is_dense or min(shape) ** 2 * max(shape) <= MAX_DENSE_WORK:
         step[columns] = np.linalg.lstsq(dense(matrix), target, rcond=None)[0]
     elif largest := np.abs(target).max():
         from scipy.sparse.linalg import lsqr

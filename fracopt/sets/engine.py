@@ -226,6 +226,8 @@ class Engine(ABC):
             negligible = effects <= self.noise * effects.max(initial=0.0)
             other = program.dual_feasible(np.where(negligible, 0.0, y))
             gap = min(gap, gap_of(other), key=lambda each: each.measured)
+            if gap.measured == math.inf:
+                gap = gap_of(balanced(program, costs, other, ranges))
         self._worst = int(gap.charges.argmax())
         return float(costs @ point.x) + gap.measured + gap.rounding, enough
 

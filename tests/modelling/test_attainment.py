@@ -103,6 +103,11 @@ UNBOUNDED = "objective is unbounded"
 WITHOUT_ANSWER = [
     (most(1 / a, a <= 1), PoleError, UNBOUNDED),
     (most(1 / y**2, cp.abs(y - 0.3) <= 1), PoleError, UNBOUNDED),
+    (
+        most(3 / (y / 10 - a / 10 + 1) ** 2, cp.norm(cp.hstack([y + a, 1])) <= 3),
+        PoleError,
+        UNBOUNDED,
+    ),
     (most(b / (a + 1) + 1e-3 / a, a <= 1, b <= 1), PoleError, f"{UNBOUNDED}.* 0.001 / a"),
     (most(a / (b + 1), b <= 1), fo.UnboundedSetError, UNBOUNDED),
     (most(a + b / (b + 2), b <= 1), fo.UnboundedSetError, UNBOUNDED),

@@ -57,6 +57,18 @@ def test_the_tangency_portfolio_with_short_sales(solves):
     assert_allclose(result.x, exact / exact.sum(), atol=1e-4)
 
 
+def test_a_market_neutral_portfolio_whose_set_holds_zero(solves):
+    rng, x = np.random.default_rng(1), cp.Variable(8)
+    risk, returns = risk_model(rng, 8), rng.uniform(0.005, 0.02, 8)
+    rules = [cp.sum(x) == 0, cp.norm1(x) <= 2]
+    result = fo.solve(cp.Problem(cp.Maximize(returns @ x / cp.norm(risk @ x)), rules))
+    best, hedge = np.linalg.solve(risk.T @ risk, np.column_stack([returns, np.ones(8)])).T
+    exact = np.sqrt(returns @ (best - hedge * best.sum() / hedge.sum()))
+    assert (result.status, result.attained, len(solves)) == (fo.Status.OPTIMAL, True, 1)
+    assert result.value == pytest.approx(exact, abs=1e-8)
+    assert np.abs(result.x).sum() > 0.01
+
+
 @pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm])
 def test_least_squares_is_proven_though_no_variable_has_a_bound(loss, solves):
     rng, x = np.random.default_rng(2), cp.Variable(5)

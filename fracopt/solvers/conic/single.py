@@ -77,16 +77,17 @@ def solve_at_once(search: ConicSearch) -> bool:
 def _solve(problem: RatioProgram) -> Answer | None:
     if problem.constant_denominator[0]:
         return _solve_convex(problem)
-    if np.isinf(problem.x.enclose(problem.program.ranges)).any():
-        return _solve_on_unbounded_set(problem)
+    undefined_at_origin = problem.s.offset[0] == 0 and _has_apex(problem)
+    if undefined_at_origin or np.isinf(problem.x.enclose(problem.program.ranges)).any():
+        return _solve_homogeneous(problem)
     if problem.bounds[0, 1, 0] > 0:
-        return _solve_on_bounded_set(problem, 0.0)
+        return _solve_bounded(problem, 0.0)
     guess = float(problem.s.absolute()(_sizes(problem))[0])
-    if (answer := _solve_on_bounded_set(problem, RAISE * guess)) is None:
+    if (answer := _solve_bounded(problem, RAISE * guess)) is None:
         return None
     size = abs(float(problem.s(answer.z)[0]))
     if guess > MISJUDGED * size or answer.highest == np.inf:
-        return _solve_on_bounded_set(problem, SECOND_RAISE * size) or answer
+        return _solve_bounded(problem, SECOND_RAISE * size) or answer
     return answer
 
 
@@ -112,7 +113,7 @@ def _own_rows(program: Program, y: Array) -> Array:
     return np.append(y[1 : 1 + program.n_linear], y[len(y) - program.cones.size :])
 
 
-def _solve_on_bounded_set(problem: RatioProgram, extra: float) -> Answer | None:
+def _solve_bounded(problem: RatioProgram, extra: float) -> Answer | None:
     """Add `extra` to the numerator. The proof is on the set itself, whose ranges are known."""
     program, s, t, t_size = _transformed(problem)
     program = program.with_ranges(np.array([program.lower, program.upper]))
@@ -132,11 +133,11 @@ def _solve_on_bounded_set(problem: RatioProgram, extra: float) -> Answer | None:
     return Answer(z, y, highest, off_pole=bool(excess < 0))
 
 
-def _solve_on_unbounded_set(problem: RatioProgram) -> Answer | None:
-    """The proof is on the transformed program, where points at infinity have tau = 0."""
+def _solve_homogeneous(problem: RatioProgram) -> Answer | None:
+    """The proof is on the transformed program, which holds points at infinity, and not 0/0."""
     program, s, t, t_size = _transformed(problem)
     engine, costs = engine_of(program), s.copy()
-    has_apex = t[-1] == 0 and problem.program.violation(np.zeros(len(s) - 1)) == 0
+    has_apex = _has_apex(problem)
     if not has_apex:  # or tau could grow without limit
         units, most = engine.scaling.units, program.ranges[1, -1]
         costs[-1] += (
@@ -147,12 +148,28 @@ def _solve_on_unbounded_set(problem: RatioProgram) -> Answer | None:
         return None
     y, direction, tau = _own_rows(problem.program, attempt.y), attempt.x[:-1], attempt.x[-1]
     highest, exact = engine.proven(s, attempt) / t_size, isinstance(engine, LinearEngine)
-    if has_apex and s[-1] == 0 and (program.entries[1] < len(direction)).all():
-        tau = 1.0  # the set is a cone, and the ratio is the same along each of its rays
+    if has_apex and s[-1] == 0:  # the ratio is the same along each ray from the origin
+        tau = _least_tau(program, attempt.x)
     if exact and tau == 0 and not has_apex:
         return Answer(direction, y, highest, is_ray=True)
     near = exact or (np.abs(direction) <= ORDINARY * tau * problem.engine.scaling.units).all()
     return Answer(direction / tau, y, highest) if near and tau > 0 else None
+
+
+def _has_apex(problem: RatioProgram) -> bool:
+    """Whether the origin is in the set, and the denominator is zero there."""
+    program = problem.program
+    return problem.t.offset[0] == 0 and program.violation(np.zeros(len(program.lower))) == 0
+
+
+def _least_tau(program: Program, solution: Array) -> float:
+    """Return the tau that moves y / tau as far from the origin as the rows allow; 1 on a cone."""
+    direction = np.append(solution[:-1], 0.0)
+    sides = -(program.matrix @ np.eye(1, len(solution), len(solution) - 1)[0])
+    if sides[program.n_linear :].any():
+        return float(solution[-1])
+    needed = (program.matrix @ direction)[sides > 0] / sides[sides > 0]
+    return float(needed.max(initial=0.0)) or 1.0
 
 
 def _sizes(problem: RatioProgram) -> Array:
@@ -198,7 +215,9 @@ def _first_within(problem: RatioProgram, answer: Answer, enough: float) -> Point
 def _is_clear_of_poles(problem: RatioProgram, answer: Answer, point: Point) -> bool:
     """Whether the point is well away from every zero of a denominator."""
     vanishing = problem.vanishing
-    if not len(vanishing) or (len(vanishing) == 1 and answer.off_pole):
+    low, high = problem.bounds[:, 0, 0]  # at a pole, only 0/0 could have a finite limit
+    own_is_clear = problem.bounds[0, 1, 0] == 0 and (answer.off_pole or not low <= 0 <= high)
+    if len(vanishing) == int(own_is_clear):
         return True
     assert point.z is not None
     sizes = vanishing.absolute()(_sizes(problem))

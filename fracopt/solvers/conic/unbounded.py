@@ -13,6 +13,7 @@ import numpy as np
 from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.errors import PoleError, UnboundedSetError
+from fracopt.core.tolerances import FEASIBILITY
 from fracopt.solvers.conic.problem import Point, RatioProgram
 from fracopt.solvers.conic.rays import Rays
 from fracopt.solvers.conic.search import ConicSearch
@@ -22,7 +23,7 @@ ALONG_RAY = ((20, 40, 80), (3, 6, 12), (2, 4, 8))
 TOWARD_POLE = (*ALONG_RAY, (1.5, 3, 6))
 #: Orders of magnitude along a ray at which a point near the objective's limit is sought.
 STRIDES = (*range(1, 13), 15, 20, 30, 40, 60, 80)
-#: The share of its entries by which a point may be off the set, without cones and with them.
+#: The share of its entries by which a point of a ray may be off the set, without cones and with.
 LINEAR_ERROR, CONIC_ERROR = 1e-13, 1e-7
 #: A gain counts as real if it is this many times what that error can cause.
 SIGNAL = 10.0
@@ -75,7 +76,7 @@ def check_pole(problem: RatioProgram, zero: Array, index: int) -> None:
 
     # Nearer than this, the denominator would level off only because `zero` is inexact.
     usable = [o for o in TOWARD_POLE if problem.true_terms(path(o[-1]))[1, index] > 100 * least]
-    if _trend(problem, path, usable) == math.inf:
+    if _trend(problem, path, usable, FEASIBILITY) == math.inf:
         raise PoleError(
             f"The objective is unbounded: the denominator of {problem.name(index)} reaches zero on "
             "the feasible set, which is a pole. Keep it away from zero by a constraint."
@@ -109,7 +110,7 @@ def _follow(search: ConicSearch, x: Array, ray: Array, units: Array) -> None:
             return False
         return not problem.program.cones.size or search.is_feasible(far)
 
-    limit = _trend(problem, path, ALONG_RAY)
+    limit = _trend(problem, path, ALONG_RAY, CONIC_ERROR)
     if limit == math.inf:
         if is_feasible(path(ALONG_RAY[0][0])):
             raise _unbounded_along(ray)
@@ -142,16 +143,20 @@ def _approach(
 
 
 def _trend(
-    problem: RatioProgram, path: Callable[[float], Array], choices: Sequence[Sequence[float]]
+    problem: RatioProgram,
+    path: Callable[[float], Array],
+    choices: Sequence[Sequence[float]],
+    conic_error: float,
 ) -> float:
     """Return the objective's limit along a path: infinity if it has none, NaN if it is unclear."""
+    share = conic_error if problem.program.cones.size else LINEAR_ERROR
     for orders in choices:
         clock.check_limits()
         near, middle, far = (problem.at(path(order)) for order in orders)
         if far.value == -math.inf and not np.isfinite(np.append(far.n, far.d)).all():
             return math.nan  # a term overflows, and in the direction that lowers the objective
         first, second = middle.value - near.value, far.value - middle.value
-        error = _uncertainty(problem, far)
+        error = _uncertainty(problem, far, share)
         if math.isfinite(first + second) and abs(second) > SIGNAL * error:
             return math.inf if second >= first > 0 else far.value
         if math.isfinite(far.value) and error <= SIGNAL * CONIC_ERROR * max(abs(far.value), 1.0):
@@ -159,11 +164,10 @@ def _trend(
     return math.nan
 
 
-def _uncertainty(problem: RatioProgram, point: Point) -> float:
+def _uncertainty(problem: RatioProgram, point: Point, share: float) -> float:
     """Return how much of a value may come from the error in x, or from terms that cancel."""
     if point.value == -math.inf:
         return math.inf
-    share = CONIC_ERROR if problem.program.cones.size else LINEAR_ERROR
     shift = share * point.x * np.random.default_rng(0).uniform(-1, 1, len(point.x))
     values = [problem.at(point.x + sign * shift).value for sign in (1, -1)]
     with np.errstate(all="ignore"):
