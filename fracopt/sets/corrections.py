@@ -78,7 +78,7 @@ def shrunk(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
         reduced = costs + np.bincount(column, shares, len(costs))
         noise = program.rounding / 4 * (np.abs(y) @ program.magnitudes)
         wrong = (reduced > noise) & high | (reduced < -noise) & low
-        guilty = wrong[column] & (shares * reduced[column] > 0)
+        guilty = wrong[column] & (shares * np.sign(reduced[column]) > 0)
         if not guilty.any():
             break
         total = np.bincount(column[guilty], shares[guilty], len(costs))
@@ -109,9 +109,10 @@ def balanced(program: Program, costs: Array, y: Array, ranges: Array) -> Array:
             break
         zeroed |= wrong
         step = _least_norm(column, row, values * y[row] * zeroed[column], reduced, len(y))
-        if np.abs(step).max() > MAX_STEP:
+        moved = program.dual_feasible(y + y * step.clip(-MAX_STEP, MAX_STEP))
+        if not np.abs(moved).max() <= MAX_STEP * np.abs(y).max():
             break
-        y = program.dual_feasible(y + y * step)
+        y = moved
     return shrunk(program, costs, y, ranges)
 
 

@@ -135,7 +135,7 @@ def _solve_bounded(problem: RatioProgram, extra: float) -> Answer | None:
 
 def _solve_homogeneous(problem: RatioProgram) -> Answer | None:
     """The proof is on the transformed program, which holds points at infinity, and not 0/0."""
-    program, s, t, t_size = _transformed(problem)
+    program, s, _, t_size = _transformed(problem)
     engine, costs = engine_of(program), s.copy()
     has_apex = _has_apex(problem)
     if not has_apex:  # or tau could grow without limit
