@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import highspy
 import numpy as np
+from numpy.typing import NDArray
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix, entries
@@ -82,7 +83,9 @@ def limit_time(model: Model, seconds: float) -> None:
     model.setOptionValue("time_limit", model.getRunTime() + seconds)  # HiGHS adds up its runs
 
 
-def compressed(matrix: Matrix, shift: int = 0) -> tuple[int, Array, Array, Array]:
+def compressed(
+    matrix: Matrix, shift: int = 0
+) -> tuple[int, NDArray[np.int32], NDArray[np.int32], Array]:
     """Return rows as HiGHS takes them: the number of entries, starts, indices + `shift`, values."""
     rows, columns, values = entries(matrix)
     starts = rows.searchsorted(np.arange(matrix.shape[0]))

@@ -51,7 +51,7 @@ def unit_rows(matrix: Matrix) -> Array:
     return 1 / power_of_two(np.where(sizes > 0, sizes, 1.0))
 
 
-def power_of_two(sizes: Array) -> Array:
+def power_of_two(sizes: Array | float) -> Array:
     return np.asarray(np.exp2(np.rint(np.log2(sizes))))
 
 

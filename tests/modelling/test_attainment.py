@@ -108,6 +108,7 @@ WITHOUT_ANSWER = [
         PoleError,
         UNBOUNDED,
     ),
+    (most(1 / (y + a / 10 - 3) ** 2, cp.abs(3 * a + 2 * b - 1) <= 5), PoleError, UNBOUNDED),
     (most(b / (a + 1) + 1e-3 / a, a <= 1, b <= 1), PoleError, f"{UNBOUNDED}.* 0.001 / a"),
     (most(a / (b + 1), b <= 1), fo.UnboundedSetError, UNBOUNDED),
     (most(a + b / (b + 2), b <= 1), fo.UnboundedSetError, UNBOUNDED),

@@ -16,10 +16,6 @@ from fracopt.sets.program import Program, from_entries
 from fracopt.solvers.conic.problem import VANISHING, RatioProgram
 
 
-def compact(problem: RatioProgram) -> RatioProgram:
-    return problem
-
-
 def compact_form(problem: RatioProgram) -> RatioProgram:
     """Return the homogeneous form where the set is unbounded, or all denominators can vanish."""
     constant = problem.constant_denominator

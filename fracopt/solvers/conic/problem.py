@@ -228,7 +228,10 @@ class RatioProgram:
     def without_dust(self, z: Array) -> Iterator[Point]:
         """Yield points next to z whose entries near a bound, or near zero, are exactly there."""
         of_x = np.bincount(entries(self.x.matrix)[1], minlength=len(z)) > 0
-        for shares in (*DUST, DUST[0] * of_x):  # an auxiliary variable may be tiny for a reason
+        for shares in (
+            *DUST,
+            np.where(of_x, DUST[0], 0.0),
+        ):  # an auxiliary variable may be tiny for a reason
             if (clean := self.engine.without_dust(z, shares)) is not None:
                 yield self.at(self.stated(clean), clean)
 

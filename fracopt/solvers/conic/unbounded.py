@@ -20,7 +20,8 @@ from fracopt.solvers.conic.search import ConicSearch
 
 #: Orders of magnitude at which to look. A later set serves if rounding spoils those before it.
 ALONG_RAY = ((20, 40, 80), (3, 6, 12), (2, 4, 8))
-TOWARD_POLE = (*ALONG_RAY, (1.5, 3, 6))
+#: The last of these begin beyond the centre, which on a symmetric set can be next to the zero.
+TOWARD_POLE = (*ALONG_RAY, (1.5, 3, 6), (-0.5, 1, 4), (-2.5, -1, 2))
 #: Orders of magnitude along a ray at which a point near the objective's limit is sought.
 STRIDES = (*range(1, 13), 15, 20, 30, 40, 60, 80)
 #: The share of its entries by which a point of a ray may be off the set, without cones and with.
