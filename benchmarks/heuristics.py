@@ -67,7 +67,6 @@ LOGISTIC, FOREST = MODELS["logistic regression"], MODELS["random forest"]
 TASKS = {
     **{name: Task(name) for name in ("macro_f1", "balanced_accuracy", "cohen_kappa", "g_mean")},
     **{name: Task(name) for name in ("matthews_corrcoef", "min_f1")},
-    "macro_f1, few rows": Task(rows=500),
     "recall floor, all rows": Task(options=floor("recall"), models=(LOGISTIC,)),
     "lopsided costs": Task(options=lopsided_costs),
     "recall floor": Task(options=floor("recall"), rows=FEW_ROWS, models=(LOGISTIC, FOREST)),
@@ -100,7 +99,6 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
         ["macro_f1", "cohen_kappa", "g_mean"],
     ),
     "one start": (off("strategies.START_POWERS", np.zeros(1)), ["macro_f1"]),
-    "no pseudocounts": (off("smoothing.SMOOTHING", 1e-4), ["macro_f1", "macro_f1, few rows"]),
     "no weight search": (off("strategies.search_near_best"), SMOOTH),
     "rare classes searched too": (off("single_rules.weight_search.LEAST_ROWS", 0), ["g_mean"]),
     "no constant rules": (off("strategies._add_best_constant"), ["lopsided costs"]),
@@ -108,7 +106,6 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
     "two seeds for it": (off("strategies.SEED_POWERS", np.arange(2.0)), ["min_f1", *FLOORS]),
     "no offsets": (off(f"{PATTERN}._offset_moves", no_rules), FLOORS),
     "no blends": (off(f"{PATTERN}.BLENDS", np.empty(0)), FLOORS),
-    "no rising prices": (off(f"{PATTERN}.PRICES", ()), FLOORS),
     "no levels of actions": (off(f"{PATTERN}.LEVELS", np.zeros(1)), ["review"]),
     "no scan of large weights": (off("strategies.scan_weights"), ["precision floor"]),
     "the search for large tables": (off("strategies.LARGE_TABLE", 0), ["recall floor, all rows"]),

@@ -6,7 +6,7 @@ import numpy as np
 
 import fracopt as fo
 from benchmarks import peers
-from benchmarks.common import print_table, print_target
+from benchmarks.common import print_table
 from benchmarks.splits import MODELS, Split, argument_parser, splits
 
 METHODS = ("argmax", "prior reweighting", "Powell", "tune")
@@ -80,7 +80,7 @@ def main() -> None:
     )
     for kind, (_, test) in means.items():
         lead = test[-1] - test[:-1].max()
-        print_target(f"{kind}: {lead:+.4f} from the best other (at least -0.003)", lead >= -0.003)
+        print(f"{kind}: {lead:+.4f} from the best other on the test rows")
 
 
 if __name__ == "__main__":

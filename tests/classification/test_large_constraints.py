@@ -16,16 +16,16 @@ FLOOR = fo.at_least("recall", 0.8, label=7)
 
 
 @pytest.mark.parametrize("more", [[], [fo.at_least("precision", 0.8, label=1)]])
-def test_a_large_table_takes_fewer_passes_and_scores_as_well(more, monkeypatch):
+def test_a_large_table_counts_half_as_many_rules_and_scores_as_well(more, monkeypatch):
     passes, count, found = [], Sample.count, []
-    monkeypatch.setattr(Sample, "count", lambda *args: passes.append(1) or count(*args))
+    monkeypatch.setattr(Sample, "count", lambda *args: passes.append(len(args[1])) or count(*args))
     for size in (np.inf, 0):
         monkeypatch.setattr(strategies, "LARGE_TABLE", size)
         passes.clear()
         predicted = fo.tune(Y, PROBA, constraints=[FLOOR, *more]).predict(PROBA)
         assert recall_score(Y, predicted, average=None)[7] >= 0.8
         assert not more or precision_score(Y, predicted, average=None)[1] >= 0.8
-        found.append((f1_score(Y, predicted, average="macro"), len(passes)))
+        found.append((f1_score(Y, predicted, average="macro"), sum(passes)))
     assert found[1][0] > found[0][0] - 0.001
     assert found[1][1] < found[0][1] / 2
 

@@ -282,7 +282,7 @@ def test_a_linear_metric_reaches_rows_of_probability_zero():
 @pytest.mark.parametrize("metric", ["macro_f1", "min_f1"])
 def test_ctrl_c_under_constraints_keeps_a_feasible_rule_or_says_so(metric, monkeypatch):
     (y, proba), count, outcomes = sample(500), sample_module.Sample.count, set()
-    for stop in (2, 4, 9, 20, 40, 80):
+    for stop in (2, 4, 9, 20, 35, 50):
         calls = itertools.count(-stop)
 
         def interrupted(self, rules, calls=calls):

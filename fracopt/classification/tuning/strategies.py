@@ -25,9 +25,8 @@ from fracopt.classification.tuning.single_rules.weight_search import (
     search_near_best,
     search_near_mixture,
 )
-from fracopt.classification.tuning.smoothing import with_denominator_floor, with_pseudocounts
+from fracopt.classification.tuning.smoothing import with_denominator_floor
 from fracopt.core.options import Options
-from fracopt.core.problem import SUMS, is_one_ratio, kind_of
 from fracopt.core.result import Status
 from fracopt.solvers.oracle.batched import BatchedProblem
 from fracopt.solvers.oracle.problem import OracleProblem
@@ -84,9 +83,7 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
     oracle, batched = candidates.oracle, problem.free.kind in methods.BATCHED.kinds
     by_pattern = oracle.actions or problem.metric.kinked
     if batched and (oracle.heuristic or oracle.truth.multilabel):
-        f = (with_pseudocounts if oracle.heuristic else with_denominator_floor)(
-            problem.metric, oracle.size
-        )
+        f = with_denominator_floor(problem.metric, oracle.size)
         first, starts = len(candidates), candidates.favour_rare(START_POWERS)
         options = Options(
             callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}")
@@ -170,8 +167,6 @@ def solve_from(candidates: Candidates, problem: MetricProblem) -> Found:
     f = with_denominator_floor(smooth, oracle.size)
     as_stated = smooth is metric and not metric.vanishing.any()
     as_stated &= all(each.solved_as_stated for each in problem.constraints)
-    if oracle.heuristic and kind_of(f) in SUMS and not is_one_ratio(f):
-        f = with_pseudocounts(metric, oracle.size)
     constraints = tuple(row for r in problem.constraints for row in r.for_solver(oracle))
     stated = OracleProblem(f, problem.sense, constraints, oracle=oracle)
     pool = stated.pool

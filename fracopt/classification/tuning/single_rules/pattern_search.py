@@ -5,7 +5,6 @@ and none of them is good alone. A pattern search over the rule's own numbers clo
 boundary. Each round is one pass over the data.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,11 +19,8 @@ from fracopt.solvers.oracle.steps import finite_slopes
 
 #: Moves multiply a class's gain by exp(step). The step halves whenever a round fails. The widest
 #: suits overconfident models, and the narrowest moves hardly a row.
-WIDEST_STEP, COARSE_STEP, FINEST_STEP = 8.0, 0.2, 0.004
+WIDEST_STEP, FINEST_STEP = 8.0, 0.004
 MAX_ROUNDS = 40
-#: The price of missing the constraints, relative to the reward, rises through these stages. A
-#: search that may cross the boundary slides along it; one that may not sticks where it lands.
-PRICES = (0.3, 1.0, 4.0, 30.0)
 #: Classes that get moves of their own in one round: those to which the problem is most sensitive.
 MOVED_CLASSES = 10
 #: The least unit of an offset's move, for a class whose own gain is next to nothing.
@@ -45,15 +41,12 @@ def pattern_search(candidates: Candidates, problem: MetricProblem) -> None:
         candidates.advance("refining")
         for each in (replace(problem, constraints=[]), problem):
             candidates.count(_action_levels(candidates.rules[each.best(candidates.points)], action))
+    best = problem.best(candidates.points)
+    if problem.constraints:  # also set out from the best rule that ignores them
+        _search(candidates, problem, replace(problem, constraints=[]).best(candidates.points))
+    _search(candidates, problem, best)
     if problem.constraints:
-        # One path sets out from the best rule that ignores the constraints, one from the best yet.
-        free = replace(problem, constraints=[]).best(candidates.points)
-        unit = float(np.abs(problem.rewards(candidates.points[free]))) or 1.0
-        for current in dict.fromkeys([free, problem.best(candidates.points)]):
-            for price in PRICES:
-                current = _search(candidates, problem, current, price * unit)
-            _search(candidates, problem, current, math.inf)
-    _search(candidates, problem, problem.best(candidates.points), math.inf)
+        _search(candidates, problem, problem.best(candidates.points))
 
 
 def scan_weights(candidates: Candidates, problem: MetricProblem) -> None:
@@ -87,9 +80,9 @@ def _scan(candidates: Candidates, problem: MetricProblem, rule: Array, indicator
     candidates.add(rules[best], points[best])
 
 
-def _search(candidates: Candidates, problem: MetricProblem, current: int, price: float) -> int:
-    """Climb from a candidate; return the last. At an infinite price, constraints come first."""
-    step, last_step = WIDEST_STEP, FINEST_STEP if price == math.inf else COARSE_STEP
+def _search(candidates: Candidates, problem: MetricProblem, current: int) -> None:
+    """Climb from a candidate: first toward the constraints, and then within them."""
+    step = WIDEST_STEP
     for _ in range(MAX_ROUNDS):
         rule, point, known = candidates.rules[current], candidates.points[current], len(candidates)
         classes = _sensitive_classes(candidates, problem, point)
@@ -98,17 +91,14 @@ def _search(candidates: Candidates, problem: MetricProblem, current: int, price:
             moves += [_offset_moves(rule, classes, step), _blends(candidates, problem, current)]
         rules, points = candidates.oracle.count(np.concatenate(moves))
         rules, points = np.concatenate([rule[None], rules]), np.vstack([point, points])
-        winner = best = problem.best(points)
-        if price < math.inf:
-            winner = int(np.argmax(problem.rewards(points) - price * problem.shortfalls(points)))
+        winner = problem.best(points)
         # The winner comes first. Keeping every loser would take too much memory for many classes.
-        kept = [i for i in dict.fromkeys([winner, best, _most_promising(problem, points, 0)]) if i]
+        kept = [i for i in dict.fromkeys([winner, _most_promising(problem, points, 0)]) if i]
         candidates.add(rules[kept], points[kept])
         current, step = (known, step) if winner else (current, step / 2)
         candidates.advance("refining")
-        if step < last_step:
+        if step < FINEST_STEP:
             break
-    return current
 
 
 def _sensitive_classes(candidates: Candidates, problem: MetricProblem, point: Array) -> Array:
