@@ -44,13 +44,6 @@ def lopsided_costs(y: np.ndarray) -> dict[str, Any]:
     return {"metric": fo.Metric(lambda c: -c.inner(costs))}
 
 
-def with_review(y: np.ndarray) -> dict[str, Any]:
-    classes = list(range(y.max() + 1))
-    cap = fo.at_most("predicted_share", 0.1, label=-1)
-    metric = fo.Metric(lambda c: c.tp.sum() / (1 - c.predicted[c.index(-1)]))
-    return {"metric": metric, "actions": [*classes, -1], "constraints": cap}
-
-
 def floor(name: str) -> Callable[[np.ndarray], dict[str, Any]]:
     return lambda y: {"constraints": fo.at_least(name, 0.9, label=rare(y))}
 
@@ -71,7 +64,6 @@ TASKS = {
     "lopsided costs": Task(options=lopsided_costs),
     "recall floor": Task(options=floor("recall"), rows=FEW_ROWS, models=(LOGISTIC, FOREST)),
     "precision floor": Task(options=floor("precision"), rows=FEW_ROWS, models=(GaussianNB(),)),
-    "review": Task(options=with_review, rows=FEW_ROWS, models=(LOGISTIC,)),
     "parity": Task(options=equal_shares, rows=FEW_ROWS, models=(LOGISTIC,)),
 }
 
@@ -106,7 +98,6 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
     "two seeds for it": (off("strategies.SEED_POWERS", np.arange(2.0)), ["min_f1", *FLOORS]),
     "no offsets": (off(f"{PATTERN}._offset_moves", no_rules), FLOORS),
     "no blends": (off(f"{PATTERN}.BLENDS", np.empty(0)), FLOORS),
-    "no levels of actions": (off(f"{PATTERN}.LEVELS", np.zeros(1)), ["review"]),
     "no scan of large weights": (off("strategies.scan_weights"), ["precision floor"]),
     "the search for large tables": (off("strategies.LARGE_TABLE", 0), ["recall floor, all rows"]),
     "no Newton steps": (off("single_rules.band_search.NEWTON_LENGTHS", np.empty(0)), ["parity"]),
@@ -131,9 +122,9 @@ def outcome(task: Task, split: Split, model: Any, change: Any) -> list[float]:
         except fo.UnmetConstraintsError:
             return [0.0, 0.0, time.process_time() - start]
         seconds = time.process_time() - start
-    predicted, actions = rule.predict(split.test_proba(model), **test), options.get("actions")
+    predicted = rule.predict(split.test_proba(model), **test)
     metric = fo.Metric(options["metric"])
-    score = metric.score(split.y_test, predicted, labels=classes, actions=actions)
+    score = metric.score(split.y_test, predicted, labels=classes)
     return [rule.score_after, score, seconds]
 
 

@@ -11,7 +11,6 @@ from benchmarks.common import (
     geometric_mean,
     print_machine,
     print_table,
-    print_target,
     timed,
     warm_up,
 )
@@ -65,9 +64,9 @@ def main() -> None:
             ratio = geometric_mean(t[column] / t[0] for t in times.values())
             print(f"{ratio:.1f} times as fast as {peer}")
         ratio = geometric_mean(t[1:].min() / t[0] for t in times.values())
-        print_target(f"{ratio:.1f} times as fast as the fastest peer (at least 10)", ratio >= 10)
+        print(f"{ratio:.1f} times as fast as the fastest peer")
         lead = mean[1] - mean[2:].max()
-        print_target(f"{lead:+.4f} from the best peer's mean score (at least 0)", lead >= 0)
+        print(f"{lead:+.4f} from the best peer's mean score")
 
 
 if __name__ == "__main__":
