@@ -25,8 +25,8 @@ class CvxpySet:
     """The values that a cvxpy variable can take under cvxpy constraints.
 
     cvxpy compiles the constraints once, and again when a parameter changes. HiGHS solves linear
-    and mixed-integer linear sets, Clarabel conic ones, and SCIP, if PySCIPOpt is installed, integer
-    second-order cone sets. The ``value`` of your variables is never touched.
+    and mixed-integer linear sets, Clarabel conic ones, and SCIP integer sets with norms or
+    powers. The ``value`` of your variables is never touched.
 
     Each point is checked on the constraints' data, and each bound is proven from the multipliers.
     Where that cannot be done, as with integer variables, the answer's ``condition`` says whose word

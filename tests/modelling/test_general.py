@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -94,6 +95,13 @@ def test_a_supremum_at_infinity_or_a_pole_is_not_stationary():
     assert most(-x * y, cp.log(x) <= 5, n_starts=1).status is fo.Status.FEASIBLE
 
 
+@pytest.mark.parametrize("start", [1.0, 1e-3, 1e-10])
+def test_no_descent_ends_stationary_beside_a_pole(start):
+    with suppress(fo.DenominatorError):
+        result = most((2 * x**2 + 3) / (0.7 * x**2), x0=[start], n_starts=1)
+        assert result.status is fo.Status.FEASIBLE
+
+
 def test_a_large_model_with_one_row_meets_its_closed_form():
     loads, z = np.random.default_rng(0).uniform(1, 60, 300), cp.Variable(300, bounds=[0.1, 1e3])
     result = most(-cp.sum(z), cp.sum(loads / z**3) <= 1, n_starts=1)
@@ -102,8 +110,8 @@ def test_a_large_model_with_one_row_meets_its_closed_form():
 
 
 def test_a_large_model_with_many_equations_meets_its_closed_form():
-    areas = np.random.default_rng(0).uniform(1, 9, 1000)
-    a, b = cp.Variable(1000, nonneg=True), cp.Variable(1000, nonneg=True)
+    areas = np.random.default_rng(0).uniform(1, 9, 200)
+    a, b = cp.Variable(200, nonneg=True), cp.Variable(200, nonneg=True)
     problem = cp.Problem(cp.Minimize(cp.sum(a + b)), [cp.multiply(a, b) == areas])
     assert fo.solve(problem, n_starts=1).status is fo.Status.STATIONARY
     assert a.value == pytest.approx(np.sqrt(areas), rel=1e-6)

@@ -197,7 +197,8 @@ class SmoothProgram:
             moved[j] += steps[j]
             there = self.linearize(moved, inside)
             slope = there.gradient[j] + self.combine(there.jacobian, multipliers)[j]
-            if not slope * slopes[j] <= 0:
+            # Across a pole the slope changes sign too, but there the step is worth much.
+            if not (slope * slopes[j] <= 0 and abs(slopes[j] * steps[j]) <= 1e-3 * cost_scale):
                 return False
         return not self.is_at_pole(z)
 
