@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,9 @@ RATIOS = (*SUMS, "minimum of ratios")
 class UserProblem(Protocol):
     """A problem as its user wrote it, on which every answer is judged."""
 
+    #: Whether `evaluate` can judge any point. An oracle's set is known only through its answers.
+    knows_its_set: ClassVar[bool]
+
     @property
     def shape(self) -> Shape: ...
 
@@ -59,6 +62,7 @@ class UserProblem(Protocol):
 class Problem:
     """An objective, its sense and its constraints. The set is an oracle's, and is kept apart."""
 
+    knows_its_set: ClassVar[bool] = False
     stated: Composite
     sense: Sense = "max"
     constraints: tuple[Constraint, ...] = ()

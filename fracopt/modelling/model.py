@@ -37,6 +37,7 @@ class CvxpyModel:
 
     family: ClassVar[str] = "cvxpy"
     kind: ClassVar[str] = "general"
+    knows_its_set: ClassVar[bool] = True
     constraints: ClassVar[tuple[Constraint, ...]] = ()  # those of `maximize`, of which it has none
 
     def __init__(self, stated: cp.Problem) -> None:

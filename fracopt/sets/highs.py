@@ -72,6 +72,8 @@ def set_options(model: Model, **options: float | str) -> None:
 
 
 def set_costs(model: Model, costs: Array) -> None:
+    if np.isnan(costs).any():  # HiGHS would take them, and then never return
+        raise ValueError("A linear program's costs are not numbers. Rescale the data.")
     checked(model.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs))
 
 

@@ -362,6 +362,10 @@ class Search:
             x0, shape = self.options.x0, state.problem.shape
             x = np.zeros(math.prod(shape)) if x0 is None else flat_point("x0", x0, shape)
             state.closest = Candidate(x, -math.inf)
+        if self.best is None and state.closest is not None and state.problem.knows_its_set:
+            closest, fault = self._evaluated(state.closest)
+            if not fault and reason.status is Status.LIMIT_REACHED:
+                self.offer(closest)
         return self._result(self._judge(reason))
 
 

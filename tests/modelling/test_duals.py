@@ -99,6 +99,7 @@ x, n = cp.Variable(), cp.Variable(integer=True)
     [
         (x, cp.square(x) <= 0, {}),  # the optimum rises as the root of the right side
         (cp.sqrt(x), x <= 0, {}),
+        (-((x / (p[0] + 1)) ** 1.5), cp.abs(x) + p[0] <= 1, {}),  # at the edge of a domain
         (n / (cp.abs(n) + 1) + 0 * x, cp.abs(n - 2) <= 1.5, {}),
         (cp.sum(RATES / (p + 2)), cp.sum(p) <= 0.4, {"max_iter": 1, "n_starts": 1}),
     ],

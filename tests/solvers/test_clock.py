@@ -45,7 +45,7 @@ def test_setting_up_ends_at_the_limit(fast_clock):
     problem = cp.Problem(cp.Maximize(cp.sum(cp.sqrt(x[1:]) / (x[:-1] + 1))))
     result = fo.solve(problem, time_limit=1)
     assert "time_limit" in result.message
-    assert (x.value is None) == (result.status is fo.Status.NO_FEASIBLE_POINT)
+    assert (result.status, problem.objective.value) == (fo.Status.LIMIT_REACHED, result.value)
     assert next(fast_clock) < 200
 
 

@@ -38,6 +38,8 @@ def multipliers(problem: RatioProgram, x: Array, point: Point | None) -> tuple[A
     sizes = (problem.s.absolute()(radii) + abs(ratios) * problem.t.absolute()(radii)) / d
     try:
         weights = _weights(problem, near, ratios, changes)
+        if not np.isfinite(weights).all():  # x is at the edge of the outer function's domain
+            return None
         costs, scale = changes.direction(weights), float(weights @ sizes)
         y = None if point is None or point.y is None else point.y * weights[0] / d[0]
         if y is None:

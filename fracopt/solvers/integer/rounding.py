@@ -55,6 +55,8 @@ class Rounding:
             raise _no_point("")
         relaxed = subproblems.best_within(subproblems.ranges, math.ceil(n_starts / 4) or 1)
         if relaxed is not None:
+            if self.swaps is None and search.best is None:  # a dive can take long to find a point
+                self.complete(relaxed[subproblems.integer].clip(*subproblems.ranges))
             self.round(relaxed[subproblems.integer], subproblems.ranges)
         if search.value == -math.inf:
             self._any_point()
