@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fracopt as fo
+from fracopt.core import clock
 from fracopt.sets import highs
 from fracopt.solvers.tree import dense, loading
 from fracopt.solvers.tree.kernel import entries, nodes
@@ -108,6 +109,17 @@ class TestTrouble:
         monkeypatch.setattr(nodes, "tighten", stopping)
         assert fo.branch_and_bound(f, X).interrupted
         assert (outcomes[0], outcomes[-1]) == (nodes.PAUSED, nodes.DONE)
+
+    @pytest.mark.parametrize("batches", [2, 6, 12, 20])
+    def test_a_limit_within_the_first_ranges_leaves_a_point(
+        self, batches, proof, kernel, monkeypatch
+    ):
+        count = itertools.count(1)
+        monkeypatch.setattr(dense, "BATCH_CELLS", 1)
+        monkeypatch.setattr(clock, "out_of_time", lambda: next(count) >= batches)
+        result = fo.branch_and_bound(HARD, HARD_SET)
+        assert (result.status, result.bound < np.inf) == (fo.Status.LIMIT_REACHED, batches > 12)
+        assert_brackets(result, proof)
 
     @pytest.mark.parametrize("period", [1, 3])
     def test_highs_takes_the_nodes_on_which_it_fails(self, period, proof, kernel, monkeypatch):

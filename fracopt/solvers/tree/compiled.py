@@ -28,28 +28,35 @@ def compiled_terms(dense: DenseSet, *, integer: bool) -> ScaledTerms:
     search = dense.search
     f = cast(SumOfRatios, search.objective)
     a, b = with_offsets(f)
-    ends, z = dense.linear_maxima(np.concatenate([b, -b]))
-    highest, lowest = ends[: len(b)], -ends[len(b) :]
-    floors, ceilings = np.maximum(lowest, -highest), np.maximum(highest, -lowest)
-    _require_no_pole(floors, ceilings)
-    signs = np.sign(lowest)[:, None]
-    a, b, leaders, _ = merged = merge(signs * a, signs * b, f.weights, dense.points(z[0]))
-    p, floors, ceilings = len(a), floors[leaders], ceilings[leaders]
-
-    twice = np.concatenate([b, b]), np.concatenate([floors, floors])
-    ends, extremes = dense.ratio_maxima(np.concatenate([a, -a]), *twice)
-    z = np.concatenate([extremes, z])
-    high, points = ends[:p], dense.points(z)
+    with clock.grace():  # all that a first point and a first bound need
+        first = dense.points(dense.linear_maxima(0 * b[:1])[1][0])
+        signs = np.where(evaluate(b, first) < 0, -1.0, 1.0)[:, None]
+        ends, lowest = dense.linear_maxima(-signs * b)
+        _require_no_pole(-ends, np.abs(evaluate(b, first)))
+        a, b, leaders, _ = merged = merge(signs * a, signs * b, f.weights, first)
+        p, floors = len(a), -ends[leaders]
+        high, highest = dense.ratio_maxima(a, b, floors)
+    z = np.concatenate([highest, lowest])
+    points = dense.points(z)
+    denominators = evaluate(b, points)
+    _require_no_pole(floors, denominators.max(axis=0))
     if not integer:
-        start = z[(evaluate(a, points) / evaluate(b, points)).sum(axis=1).argmax()]
+        start = z[(evaluate(a, points) / denominators).sum(axis=1).argmax()]
         if not dense.offer(dense.ascended(dense.restated(np.concatenate([a, b]))[0], start)):
             raise KernelFailure
     if not len(search.pool):  # HiGHS scales its program by the pool's points
         search.offer_mixture(search.weights)
     rounding, total = sum_rounding(a, b, points[:p]), float(high.sum())
     search.update_bound(total + rounding)
-    low = np.maximum(np.minimum(-ends[p:], high), high - max(total - search.value, 0.0))
-    return restate(search, merged, TermRanges(low, high, floors, ceilings, rounding), points)
+
+    ones = np.eye(1, b.shape[1], b.shape[1] - 1).repeat(p, axis=0)  # to make ratios of the b
+    ends, z = dense.ratio_maxima(
+        np.concatenate([-a, b]), np.concatenate([b, ones]), np.append(floors, ones[:, -1])
+    )
+    _require_no_pole(floors, ceilings := ends[p:])
+    low = np.maximum(np.minimum(-ends[:p], high), high - max(total - search.value, 0.0))
+    ranges = TermRanges(low, high, floors, ceilings, rounding)
+    return restate(search, merged, ranges, np.concatenate([points, dense.points(z)]))
 
 
 def _require_no_pole(floors: Array, ceilings: Array) -> None:

@@ -127,6 +127,7 @@ class DenseSet:
         size = max(BATCH_CELLS // (self.lp.table.size + 1), 1)
         for start in range(0, len(a), size):
             if start:
+                self.search.run_primal_heuristic()
                 clock.check_limits()
             batch = slice(start, start + size)
             maximize_ratios(self.lp, a[batch], b[batch], z[batch], proofs[batch])

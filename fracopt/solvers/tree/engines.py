@@ -38,13 +38,16 @@ class KernelAccess:
         return self._dense
 
     def terms(self) -> ScaledTerms:
-        """HiGHS finds the cause of any failure, and a point if a limit strikes before the first."""
-        with suppress(LimitReached), clock.grace():
+        """Return the first box. If the kernel fails, HiGHS finds it, or says what is wrong."""
+        try:
             if (dense := self.dense()) is not None:
                 from fracopt.solvers.tree.compiled import compiled_terms
 
                 with self.or_give_up():
                     return compiled_terms(dense, integer=self.integer)
+        except LimitReached:
+            self.search.pool.any_atom()  # so that there is a point to return
+            raise
         with self.without_kernel():
             return scaled_terms(self.search)
 
