@@ -1,13 +1,12 @@
 """Restate objectives and constraints in cvxpy."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from fracopt.core.affine import Affine
-from fracopt.core.arrays import Array, Shape
+from fracopt.core.arrays import Array, Shape, row_magnitudes
 from fracopt.core.biconcave import ConcaveStep
 from fracopt.core.constraints import Constraint
 from fracopt.core.errors import DenominatorError
@@ -16,24 +15,24 @@ from fracopt.core.objective import Composite, Scaled
 from fracopt.core.problem import as_objective
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios
 from fracopt.validation.programs import NoReferenceError
-from fracopt.validation.regions import Region
+from fracopt.validation.regions import Region, Scale
 
 #: A denominator below this share of its size is zero, as far as an interior-point method can tell.
 VANISHING = 1e-9
 
 
-def affine(terms: Affine, x: Any, scale: Any = 1.0) -> Any:
+def affine(terms: Affine, x: cp.Expression, scale: Scale = 1.0) -> cp.Expression:
     """Return the maps as a cvxpy vector; with a `scale`, homogenized."""
     return terms.matrix @ x + scale * terms.offset
 
 
 def sizes(terms: Affine, region: Region) -> Array:
     """Return a positive size for each map, to divide by: solvers' tolerances are absolute."""
-    largest = np.maximum(region.unit * terms.magnitudes(), np.abs(terms.offset))
+    largest = np.maximum(row_magnitudes(terms.matrix * region.unit), np.abs(terms.offset))
     return np.where(largest > 0, largest, 1.0)
 
 
-def least(terms: Affine, region: Region) -> Any:
+def least(terms: Affine, region: Region) -> cp.Expression:
     """Return the least of the maps, times a positive factor that makes it of ordinary size."""
     return cp.min(affine(terms.scaled(1 / sizes(terms, region).max()), region.x))
 
@@ -44,14 +43,24 @@ def unwrapped(objective: Composite) -> tuple[Composite, float, float]:
     return scaled.inner, scaled.factor, scaled.shift
 
 
-def expression(objective: Composite, region: Region) -> tuple[Any, float]:
+def expression(objective: Composite, region: Region) -> tuple[cp.Expression, float]:
     """Return a concave, convex or linear objective as a cvxpy expression, and its rough size."""
     inner, factor, shift = unwrapped(objective)
     stated, size = _unscaled_expression(inner, region)
     return factor * stated + shift, abs(factor) * size or 1.0
 
 
-def _unscaled_expression(objective: Composite, region: Region) -> tuple[Any, float]:
+def as_written(objective: Composite, region: Region) -> cp.Expression:
+    """Return any built-in objective as a cvxpy expression, whether or not that is DCP."""
+    inner, factor, shift = unwrapped(objective)
+    if not isinstance(inner, Ratios) or not inner.denominators.magnitudes().any():
+        return expression(objective, region)[0]
+    ratios = affine(inner.numerators, region.x) / affine(inner.denominators, region.x)
+    stated = inner.weights @ ratios if isinstance(inner, SumOfRatios) else cp.min(ratios)
+    return factor * stated + shift
+
+
+def _unscaled_expression(objective: Composite, region: Region) -> tuple[cp.Expression, float]:
     x = region.x
     if isinstance(objective, ConcaveStep):
         count, weights, u = len(objective.u), objective.weights, objective.u
@@ -77,7 +86,7 @@ def _unscaled_expression(objective: Composite, region: Region) -> tuple[Any, flo
         if isinstance(objective, SumOfRatios):
             slopes = linear.direction(objective.weights)
             stated = slopes @ x + objective.weights @ linear.offset
-            return stated, region.unit * float(np.abs(slopes).max())
+            return stated, float(np.abs(slopes * region.unit).max())
         size = float(sizes(linear, region).max())
         return size * cp.min(affine(linear.scaled(1 / size), x)), size
     raise NoReferenceError(
@@ -113,7 +122,7 @@ def quantity_of(constraint: Constraint, shape: Shape) -> Composite:
 
 def restrictions(
     constraints: Sequence[Constraint], region: Region, shape: Shape
-) -> tuple[list[Affine], list[Any]]:
+) -> tuple[list[Affine], list[cp.Constraint]]:
     """Return the constraints as maps that must be non-negative, and those that are not linear."""
     rows, curved = [], []
     for constraint in constraints:
@@ -136,7 +145,7 @@ def restrictions(
     return [row.scaled(1 / sizes(row, region)) for row in rows], curved
 
 
-def _curved(constraint: Constraint, quantity: Composite, region: Region) -> Any:
+def _curved(constraint: Constraint, quantity: Composite, region: Region) -> cp.Constraint:
     refusal = f"cvxpy cannot state the constraint {constraint!r} as a convex one."
     try:
         stated, size = expression(quantity, region)

@@ -1,71 +1,119 @@
-"""Check that a result's point is where it claims to be."""
+"""Check that a result's point is where it claims to be, coordinate by coordinate and row by row."""
 
-from typing import Any
-
+import cvxpy as cp
 import numpy as np
 
-from fracopt.core.arrays import Array, Shape
+from fracopt.core.arrays import Array, Mask, Shape
 from fracopt.core.constraints import Constraint
 from fracopt.core.errors import EmptySetError
 from fracopt.core.mixture import Mixture
+from fracopt.core.oracle import Oracle
+from fracopt.core.problem import is_linear
 from fracopt.core.result import Result
+from fracopt.modelling.conditions import integer_mask
+from fracopt.modelling.evaluation import Evaluator
+from fracopt.sets.cvxpy_set import CvxpySet
+from fracopt.sets.hull import Simplex
+from fracopt.sets.polytope import Polytope
+from fracopt.validation.bracket import POINT_ACCURACY
 from fracopt.validation.expressions import quantity_of
 from fracopt.validation.findings import Check, judged, not_checked
-from fracopt.validation.programs import FEASIBILITY, NoReferenceError
-from fracopt.validation.regions import region_of
+from fracopt.validation.programs import NoReferenceError
+from fracopt.validation.regions import FEASIBILITY, region_of
 
-#: A weighted mean is exact but for rounding, relative to the size of its points.
-MIXTURE_ROUNDING = 1e-9
+#: What rounding leaves of a number that should be zero, as a share of the numbers beside it.
+ROUNDING = 1e-12
+#: A weighted mean is exact to this share of each coordinate, and an integer to this amount.
+EXACT = 1e-9
 
 
-def feasibility_checks(result: Result[Any], oracle: Any, shape: Shape) -> dict[str, Check]:
+def feasibility_checks(result: Result[Mixture], oracle: Oracle, shape: Shape) -> dict[str, Check]:
     """Check the set, the mixture, and each constraint."""
-    x = np.ravel(result.x)
-    checks = {
-        "set": _in_set(x, oracle, shape),
-        "mixture": _makes(result.mixture, x),
-    }
+    x, mixture = np.ravel(result.x), result.mixture
+    made = makes(mixture, x)
+    atoms = np.reshape(mixture.points, (-1, x.size)) if made.outcome == "passed" else x[None]
+    # How far each coordinate may be off. A large one widens the others by rounding at most.
+    radii = POINT_ACCURACY * np.abs(x) + ROUNDING * np.abs(atoms).max(axis=0)
+    radii += ROUNDING * min(np.abs(x).max(), 1.0)
+    checks = {"set": _in_set(x, radii, oracle, shape), "mixture": made}
     for number, constraint in enumerate(result.constraints, 1):
-        checks[f"constraint {number}"] = _meets(constraint, x, shape)
+        checks[f"constraint {number}"] = _meets(constraint, x, radii, shape)
     return checks
 
 
-def _in_set(x: Array, oracle: Any, shape: Shape) -> Check:
+def makes(mixture: Mixture, x: Array) -> Check:
+    """Check that a flat x is the mean of a mixture."""
+    weights, points = np.asarray(mixture.weights), np.asarray(mixture.points)
+    method = "weighted mean"
+    if points.size != weights.size * x.size:
+        return Check("failed", "it does not hold one point of x's shape per weight", method)
+    if not (abs(weights.sum() - 1) <= EXACT and (weights >= 0).all()):
+        return Check("failed", "its weights are not non-negative with sum 1", method)
+    points = points.reshape(len(weights), -1)
+    distances = np.abs(weights @ points - x)
+    off = ~(distances <= EXACT * np.abs(points).max(axis=0))
+    if off.any():
+        return Check("failed", f"its mean lies {distances[off].max():.3g} from x", method)
+    atoms = "its one atom" if len(weights) == 1 else f"the mean of its {len(weights)} atoms"
+    return Check("passed", f"x is {atoms}", method)
+
+
+def _in_set(x: Array, radii: Array, oracle: Oracle, shape: Shape) -> Check:
+    inside, method = "x lies in the set", "evaluated at x"
     try:
         region = region_of(oracle, shape)
+        if isinstance(oracle, Simplex):
+            oracle = Polytope(A_eq=np.ones((1, x.size)), b_eq=1.0, lower=0.0)
+        if isinstance(oracle, Polytope):
+            fault = _fractional(x, oracle.integrality) or _outside_polytope(x, radii, oracle)
+            return judged(not fault, fault or inside, method)
+        if isinstance(oracle, CvxpySet):
+            if fault := _fractional(x, integer_mask(oracle.variable).ravel()):
+                return Check("failed", fault, method)
+            own = cp.Problem(cp.Minimize(cp.sum(oracle.variable)), list(oracle.constraints))
+            if len(own.variables()) == 1 and not Evaluator(own)(x)[1]:
+                return Check("passed", inside, method)
         distance = region.distance(x)
     except NoReferenceError as reason:
         return not_checked(reason)
     except EmptySetError:
         return Check("failed", "the set is empty", "cvxpy")
-    inside = distance <= region.tolerance(x)
-    finding = "x lies in the set" if inside else f"x lies {distance:.3g} outside the set"
-    return judged(inside, finding, "nearest point by cvxpy")
+    finding = f"x lies {distance:.3g} outside the set" if distance else inside
+    return judged(not distance, finding, "nearest point by cvxpy")
 
 
-def _makes(mixture: Mixture, x: Array) -> Check:
-    weights, points = np.asarray(mixture.weights), np.asarray(mixture.points)
-    method = "weighted mean"
-    if points.size != weights.size * x.size:
-        return Check("failed", "it does not hold one point of x's shape per weight", method)
-    if not (abs(weights.sum() - 1) <= MIXTURE_ROUNDING and (weights >= 0).all()):
-        return Check("failed", "its weights are not non-negative with sum 1", method)
-    distance = np.abs(weights @ points.reshape(len(weights), -1) - x).max()
-    if not distance <= MIXTURE_ROUNDING * np.abs(points).max():
-        return Check("failed", f"its mean lies {distance:.3g} from x", method)
-    atoms = "its one atom" if len(weights) == 1 else f"the mean of its {len(weights)} atoms"
-    return Check("passed", f"x is {atoms}", method)
+def _fractional(x: Array, integer: Mask) -> str:
+    wrong = integer & (np.abs(x - x.round()) > EXACT)
+    return f"entry {wrong.argmax()} is {x[wrong][0]:.12g}, and no integer" if wrong.any() else ""
 
 
-def _meets(constraint: Constraint, x: Array, shape: Shape) -> Check:
+def _outside_polytope(x: Array, radii: Array, polytope: Polytope) -> str:
+    # A coordinate whose bounds are close together has small units, so rounding is small too.
+    radii = np.minimum(radii, POINT_ACCURACY * (np.abs(x) + polytope.upper - polytope.lower))
+    for name, misses, allowed in (
+        ("the lower bound of entry {}", polytope.lower - x, radii),
+        ("the upper bound of entry {}", x - polytope.upper, radii),
+        ("row {} of A_ub", polytope.A_ub @ x - polytope.b_ub, abs(polytope.A_ub) @ radii),
+        ("row {} of A_eq", np.abs(polytope.A_eq @ x - polytope.b_eq), abs(polytope.A_eq) @ radii),
+    ):
+        broken = misses > allowed
+        if broken.any():
+            return f"x misses {name.format(broken.argmax())} by {misses[broken][0]:.3g}"
+    return ""
+
+
+def _meets(constraint: Constraint, x: Array, radii: Array, shape: Shape) -> Check:
     try:
         quantity = quantity_of(constraint, shape)
     except NoReferenceError as reason:
         return not_checked(reason)
     try:
-        reached = quantity(x)
+        reached, slopes = quantity(x), np.abs(quantity.gradient(x)).ravel()
     except ValueError as error:
         return Check("failed", f"it is undefined at x. {error}", "evaluated at x")
-    holds = constraint.sign * (reached - constraint.level) >= -FEASIBILITY * max(1.0, abs(reached))
+    allowed = FEASIBILITY * abs(constraint.level) + np.where(slopes < np.inf, slopes, 0.0) @ radii
+    if constraint.level == 0 and not is_linear(Constraint(quantity, constraint.relation, 0.0)):
+        allowed += POINT_ACCURACY  # the solvers take such a function to be of the size 1
+    holds = constraint.sign * (reached - constraint.level) >= -allowed
     wanted = f"{constraint.relation} {constraint.level:.7g}"
     return judged(holds, f"{reached:.7g}, and must be {wanted}", "evaluated at x")

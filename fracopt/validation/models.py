@@ -1,4 +1,7 @@
-"""Check a point of a cvxpy problem as it was written, and bracket the problem's optimum."""
+"""Bracket the optimum of a cvxpy problem: by SCIP on its own expressions, or by cvxpy itself.
+
+Each bracket is that of a maximization, and each point is judged on the problem before it counts.
+"""
 
 import math
 import warnings
@@ -9,79 +12,107 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from fracopt import methods
-from fracopt.core.arrays import Array
-from fracopt.core.errors import EmptySetError
-from fracopt.core.options import Options
-from fracopt.core.result import Status
-from fracopt.modelling.evaluation import TOLERANCE
-from fracopt.modelling.model import CvxpyModel
-from fracopt.modelling.tape import as_array
-from fracopt.validation.findings import Check, judged
-from fracopt.validation.optimum import Bracket
+from fracopt.core.arrays import Array, dense
+from fracopt.core.errors import EmptySetError, Unsupported
+from fracopt.modelling.evaluation import Evaluator
+from fracopt.modelling.general.lowering import lower
+from fracopt.modelling.general.program import FactorableProgram
+from fracopt.modelling.general.translation import Translation
+from fracopt.sets import scip
+from fracopt.validation.bracket import Bracket, Tolerance
+from fracopt.validation.programs import NoReferenceError, solution
+
+#: A point that misses a constraint by some share of its terms may gain this many times that share
+#: of its value, and at most `MAX_DOUBT` of it.
+CONDITION_NUMBER, MAX_DOUBT = 1e4, 1e-4
+#: An entry below this share of the largest tells nothing about its variable's units.
+NEGLIGIBLE = 1e-9
 
 
-def _judged(problem: cp.Problem, x: Array) -> tuple[float, str]:
-    model = CvxpyModel(problem)
-    return model.evaluate(x if model.problem is model.stated else model.real_point("x", x))
-
-
-def value_at(problem: cp.Problem, x: Array) -> float:
-    """Return the objective at x, which holds the variables' entries one after another."""
-    return _judged(problem, x)[0]
-
-
-def feasibility(problem: cp.Problem, x: Array) -> Check:
-    """Judge every constraint, attribute and domain."""
-    fault = _judged(problem, x)[1]
-    return judged(not fault, fault or "all are met", "evaluated at x")
-
-
-def model_bracket(
-    problem: cp.Problem, sign: float, tol: float, time_limit: float | None
-) -> Bracket:
-    """Bracket the maximum of `sign` times the objective."""
-    try:
-        model, options = CvxpyModel(problem), Options(True, tol=tol, time_limit=time_limit)
-        proof = model.stated_result(methods.solve(model, options))
-    except EmptySetError as error:
-        return Bracket(high=-math.inf, obstacle=str(error))
-    except ValueError as error:
-        return Bracket(obstacle=f"fracopt's own proof refuses the problem: {error}")
-    if feasibility(problem, proof.x.ravel()).outcome != "passed":
-        return Bracket(obstacle="fracopt's own proof found no point that cvxpy confirms.")
-    bracket = Bracket(
-        sign * value_at(problem, proof.x.ravel()),
-        sign * proof.bound,
-        proof.x.ravel(),
-        "fracopt's own proof, with its point checked by cvxpy",
-        "" if proof.status is Status.OPTIMAL else f"The proof left a gap: {proof.message}",
-    )
-    rival = _cvxpy_point(problem)
-    if rival is None:
-        return bracket
-    method, value = f"{bracket.method}, and cvxpy's own solve", sign * value_at(problem, rival)
-    # cvxpy's point may gain a little by lying just outside the set.
-    if value > bracket.low + tol + 10 * TOLERANCE * abs(value):
-        return replace(bracket, low=value, x=rival, method=method)
-    return replace(bracket, method=method)
-
-
-def _cvxpy_point(problem: cp.Problem) -> Array | None:
-    """Return cvxpy's own answer, if its rules take the problem and its point is feasible."""
-    if not problem.is_dqcp():
-        return None
-    with _values_kept(problem), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # its bisection warns of every level that is nearly empty
-        twin = cp.Problem(problem.objective, problem.constraints)
+def by_scip(problem: cp.Problem, typical: Array, tolerance: Tolerance, seconds: float) -> Bracket:
+    """Let SCIP find the optimum. The point `typical` only sets its units, and is no start."""
+    typical = np.where(np.abs(typical) < NEGLIGIBLE * np.abs(typical).max(), 0.0, typical)
+    with np.errstate(all="ignore"):
         try:
-            twin.solve(qcp=not twin.is_dcp())
+            program = lower(problem)
+            reference = np.pad(typical, (0, len(program.inputs) - len(typical)), constant_values=1)
+            gap = tolerance.at(_value(problem, typical)) / 2
+            translation = Translation(program, reference, gap)
+        except Unsupported as error:
+            raise NoReferenceError(f"SCIP cannot take the problem. {error}") from None
+        model, found = translation.model, Bracket()
+        for _ in range(2):  # the gap is relative, and the first guess of the value may be far off
+            model.setParam("limits/absgap", gap / translation.unit)
+            status = scip.run(model, max(seconds - model.getSolvingTime(), 0.0))
+            if status == "failed" or not model.getNSols():
+                break
+            found = _from_scips_point(problem, program, translation.point())
+            if status != "solved" or gap <= tolerance.at(translation.bound()):
+                break
+            gap = tolerance.at(translation.bound()) / 2
+    if status == "infeasible" and not translation.loses_terms:
+        raise EmptySetError("SCIP finds no point that meets the constraints.")
+    extreme = status == "solved" and translation.point_is_extreme()
+    if status not in ("solved", "out of time") or translation.loses_terms or extreme:
+        return replace(found, obstacle="SCIP gives no bound that can be trusted here.")
+    obstacle = "SCIP left a gap." if status == "solved" else "SCIP reached the time limit."
+    return replace(found, high=-translation.bound(), method="SCIP", obstacle=obstacle)
+
+
+def by_cvxpy(problem: cp.Problem, tolerance: Tolerance) -> Bracket:
+    """Solve a DCP problem. For a quasiconvex one, cvxpy's bisection gives a point and no bound."""
+    twin, method = cp.Problem(problem.objective, problem.constraints), "cvxpy's own solve"
+    if not twin.is_dcp():
+        found = _from_point(problem, _bisection(twin), method) if twin.is_dqcp() else Bracket()
+        return replace(found, doubt=MAX_DOUBT * abs(found.low) if found.x is not None else 0.0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the comparison below notices what it approximates
+        solved = solution(twin)
+    x = np.concatenate([dense(solved.primal_vars[v.id]).ravel() for v in twin.variables()])
+    found, high = _from_point(problem, x, method), _sign(problem) * float(solved.opt_val)
+    if not abs(high - _value(problem, x)) <= tolerance.at(high):
+        return replace(found, obstacle="cvxpy's optimum is not the objective's value at its point.")
+    return replace(found, high=high, method=method)
+
+
+def _sign(problem: cp.Problem) -> float:
+    return 1.0 if isinstance(problem.objective, cp.Maximize) else -1.0
+
+
+def _value(problem: cp.Problem, x: Array) -> float:
+    return _sign(problem) * Evaluator(problem)(x)[0]
+
+
+def _from_point(problem: cp.Problem, x: Array | None, method: str) -> Bracket:
+    if x is None:
+        return Bracket()
+    value, fault = Evaluator(problem)(x)
+    return Bracket() if fault else Bracket(_sign(problem) * value, math.inf, x, method)
+
+
+def _from_scips_point(problem: cp.Problem, program: FactorableProgram, inputs: Array) -> Bracket:
+    inputs = inputs.clip(*program.ranges[:, program.inputs])
+    inputs = np.where(program.integer[program.inputs], inputs.round(), inputs) + 0.0
+    found = _from_point(problem, inputs[: program.n_variables], "SCIP")
+    if found.x is None:
+        return found
+    w = program.lift(inputs)
+    rows, terms = program.rows @ w, abs(program.rows) @ np.abs(w)
+    misses = np.where(program.equal, np.abs(rows), rows) / terms
+    share = min(CONDITION_NUMBER * np.fmax.reduce(misses, initial=0.0), MAX_DOUBT)
+    return replace(found, doubt=share * float((abs(program.cost) @ np.abs(w))[0]))
+
+
+def _bisection(problem: cp.Problem) -> Array | None:
+    with _values_kept(problem), warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # it warns of every level that is nearly empty
+        try:
+            problem.solve(qcp=True)
         except (cp.SolverError, cp.error.DCPError, ValueError):
             return None
-        if twin.status != cp.OPTIMAL:
+        if problem.status != cp.OPTIMAL:
             return None
-        x = np.concatenate([as_array(variable.value).ravel() for variable in problem.variables()])
-    return x if feasibility(problem, x).outcome == "passed" else None
+        return np.concatenate([dense(variable.value).ravel() for variable in problem.variables()])
 
 
 @contextmanager
@@ -90,8 +121,7 @@ def _values_kept(problem: cp.Problem) -> Iterator[None]:
     variables = problem.variables() + [d for c in problem.constraints for d in c.dual_variables]
     before = [variable.value for variable in variables]
     try:
-        with np.errstate(all="ignore"):
-            yield
+        yield
     finally:
         for variable, value in zip(variables, before, strict=True):
             variable.save_value(value)

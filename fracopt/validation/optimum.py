@@ -1,51 +1,180 @@
-"""Bracket the maximum of an objective, by the most independent method that applies."""
+"""Bracket the maximum of an objective, by methods other than the one that produced a result."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
+import cvxpy as cp
 import numpy as np
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetError
+from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite, is_concave
+from fracopt.core.oracle import Oracle
+from fracopt.core.problem import kind_of
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios
-from fracopt.core.result import Status
-from fracopt.optimize import maximize
-from fracopt.validation import references
-from fracopt.validation.expressions import least, restricted, unwrapped
-from fracopt.validation.feasibility import feasibility_checks
-from fracopt.validation.programs import NoReferenceError
-from fracopt.validation.regions import region_of
+from fracopt.core.result import Result
+from fracopt.sets.cvxpy_set import CvxpySet
+from fracopt.validation import models, references
+from fracopt.validation.bracket import Bracket, Tolerance
+from fracopt.validation.expressions import as_written, least, quantity_of, restricted, unwrapped
+from fracopt.validation.programs import NoReferenceError, excluding
+from fracopt.validation.regions import Region, region_of
 
 #: The errors that mean "this cannot be checked", each with a message that says why.
 CANNOT_CHECK = (NoReferenceError, DenominatorError, UnboundedSetError)
 #: Step lengths tried toward the tangent's best point. Halving finds a gain at any scale.
 STEPS = 0.5 ** np.arange(30)
-OUR_TREE = "fracopt's own branch and bound, with its point checked by cvxpy"
+#: With more ratios, SCIP is tried before branch and bound in cvxpy.
+FEW_RATIOS = 6
+#: With more variables, cvxpy is tried before SCIP on a convex model. SCIP is the slower, but does
+#: not share cvxpy's compiler with `solve`.
+FEW_VARIABLES = 50
+#: A reference's point beyond this many units may stand for a point at infinity.
+FAR = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class Bracket:
-    """``low <= maximum <= high``, where the feasible point `x` attains `low`."""
+class Inquiry:
+    """The search for the optimum that a result is compared with."""
 
-    low: float = -math.inf
-    high: float = math.inf
-    x: Array | None = None
-    method: str = ""
-    obstacle: str = ""  # why the two ends may be apart; nothing if the method ran to its end
+    result: Result[Mixture]
+    x: Array  # flat and real
+    known: float  # the maximized objective at x, if x is feasible, and otherwise minus infinity
+    tolerance: Tolerance
+
+    @property
+    def used(self) -> frozenset[str]:
+        """The solvers that produced the result, or on whose word its bound rests."""
+        own = {"scip": "SCIP", "conic": "CLARABEL"}.get(self.result.solver, "")
+        words = f"{own} {self.result.condition.upper()}"
+        return frozenset(name for name in ("SCIP", "HIGHS", "CLARABEL") if name in words)
+
+    def closed(self, bracket: Bracket) -> bool:
+        """Whether the bracket, with the result's own point, determines the optimum."""
+        best = max(bracket.low, self.known)
+        return math.isfinite(best) and bracket.high - best <= self.tolerance.at(best)
+
+    def of_model(self, problem: cp.Problem) -> Bracket:
+        """Bracket the optimum of a real cvxpy problem."""
+        methods: list[Callable[[], Bracket]] = [
+            partial(self._by_scip, problem, self.x, 0.5 if problem.is_dcp() else 1.0),
+            partial(models.by_cvxpy, problem, self.tolerance),
+        ]
+        cvxpy_first = problem.is_dcp() and (self.x.size > FEW_VARIABLES or "SCIP" in self.used)
+        return self._first_to_close(methods[::-1] if cvxpy_first else methods)
+
+    def on_set(self, f: Composite, oracle: Oracle) -> Bracket:
+        """Bracket the maximum of `f` on a set, under the result's constraints."""
+        try:
+            region = region_of(oracle, f.shape)
+        except NoReferenceError as error:
+            return Bracket(obstacle=str(error))
+        except EmptySetError as error:
+            return Bracket(high=-math.inf, obstacle=str(error))
+        if self.result.integer and not region.integer:
+            return Bracket(obstacle="cvxpy cannot state the oracle's own answers, only their hull.")
+        inner = unwrapped(f)[0]
+        many = kind_of(inner) == "sum of ratios" and len(inner.terms) > 2 * FEW_RATIOS
+        scip_first = (region.integer or many) and "SCIP" not in self.used
+        methods: list[Callable[[], Bracket]] = [
+            partial(self._by_reference, f, oracle, region, 1.0 if scip_first else 0.5),
+            partial(self._by_scip_on_region, f, region, 0.75 if scip_first else 1.0),
+        ]
+        return self._first_to_close(methods[::-1] if scip_first else methods)
+
+    def _first_to_close(self, methods: Iterable[Callable[[], Bracket]]) -> Bracket:
+        found = Bracket()
+        for method in methods:
+            try:
+                with excluding(self.used):
+                    latest = method()
+            except CANNOT_CHECK as error:
+                latest = Bracket(obstacle=str(error))
+            except EmptySetError as error:
+                latest = Bracket(high=-math.inf, obstacle=str(error))
+            best = max(found.low - found.doubt, self.known)
+            if best > latest.high + self.tolerance.at(best):
+                source = latest.method or "a reference"
+                obstacle = f"A known point beats the bound from {source}, which is not accurate."
+                latest = replace(latest, high=math.inf, obstacle=obstacle)
+            found = found.joined(latest)
+            if self.closed(found) or found.high == -math.inf:
+                break
+        return found
+
+    def _by_scip(self, problem: cp.Problem, typical: Array, share_of_time: float) -> Bracket:
+        """SCIP cannot confirm its own word, but a better point that it finds still refutes it."""
+        circular = "The result rests on SCIP, so SCIP cannot confirm it."
+        try:
+            found = models.by_scip(problem, typical, self.tolerance, _seconds(share_of_time))
+        except EmptySetError:
+            if "SCIP" in self.used:
+                raise NoReferenceError(circular) from None
+            raise
+        return replace(found, high=math.inf, obstacle=circular) if "SCIP" in self.used else found
+
+    def _by_scip_on_region(self, f: Composite, region: Region, share_of_time: float) -> Bracket:
+        rows = [
+            each.sign * (as_written(quantity_of(each, f.shape), region) - each.level) >= 0
+            for each in self.result.constraints
+        ]
+        problem = cp.Problem(cp.Maximize(as_written(f, region)), region.constraints + rows)
+        is_z = np.concatenate([np.full(v.size, v is region.z) for v in problem.variables()])
+        typical = np.ones(len(is_z))
+        typical[is_z] = self.x / region.unit
+        found = self._by_scip(problem, typical, share_of_time)
+        return found if found.x is None else replace(found, x=region.unit * found.x[is_z])
+
+    def _by_reference(
+        self, f: Composite, oracle: Oracle, region: Region, share_of_time: float
+    ) -> Bracket:
+        (inner, factor, shift), limits = unwrapped(f), self.result.constraints
+        if isinstance(inner, SumOfRatios) and kind_of(inner) == "sum of ratios":
+            gap, seconds = self.tolerance.relative / 4, _seconds(share_of_time)
+            best = references.branch_and_bound(
+                factor * inner + shift if shift else factor * inner,
+                oracle,
+                constraints=limits,
+                tol=gap,
+                time_limit=seconds,
+            )
+        elif isinstance(inner, Ratios) and f.curvature == "unknown":
+            try:
+                best = _quasiconcave(inner, factor, oracle, limits)
+            except references.NotAttainedError as error:
+                supremum = factor * error.optimum + shift
+                return Bracket(supremum, supremum, None, "the Charnes-Cooper program in cvxpy")
+        elif is_concave(f):
+            best = references.concave(f, oracle, constraints=limits)
+        else:
+            raise NoReferenceError(
+                "No exact method applies: the objective is not made of ratios, and is not known "
+                "to be concave when maximized or convex when minimized."
+            )
+        x, gap = best.x.ravel(), abs(best.bound - best.value)
+        obstacle = (
+            "Branch and bound in cvxpy reached the time limit." if "time" in best.method else ""
+        )
+        # Clarabel also stops at an ordinary point where a curved set only nears its optimum.
+        attained = not isinstance(oracle, CvxpySet) and np.abs(x / region.unit).max() < FAR
+        return Bracket(f(x), f(x) + gap, x, best.method, obstacle, attained=bool(attained))
 
 
 def tangent_step(
-    f: Composite, oracle: Any, constraints: tuple[Constraint, ...], x: Array
+    f: Composite, oracle: Oracle, constraints: tuple[Constraint, ...], x: Array
 ) -> tuple[float, Array]:
     """Return the most that the tangent at `x` gains on the feasible points, and where it does."""
-    region = restricted(region_of(oracle, f.shape), constraints, f.shape)
+    region = region_of(oracle, f.shape)
+    if region.integer:
+        raise NoReferenceError("No small step leads from one integer point to another.")
+    region = restricted(region, constraints, f.shape)
     inner, factor, _ = unwrapped(f)
     if isinstance(inner, MinOfRatios) and len(inner) > 1 and factor > 0:
-        if region.integer:
-            raise NoReferenceError("cvxpy cannot state the convex hull of an integer set.")
         # A minimum has kinks, where no one gradient speaks for it: use every ratio's tangent.
         ratios = inner.ratios(x)
         planes = inner.numerators - inner.denominators.scaled(ratios)
@@ -59,99 +188,43 @@ def tangent_step(
     return float(gradient @ (toward - x)), toward
 
 
-def along_tangent(f: Composite, x: Array, gap: float, toward: Array, obstacle: str) -> Bracket:
+def along_tangent(f: Composite, x: Array, gap: float, toward: Array) -> Bracket:
     """Bracket the maximum from a feasible `x` and its `tangent_step`, where nothing else can."""
     points = x + STEPS[:, None] * (toward - x)
-    values = np.array([_value_if_defined(f, point) for point in points])
-    found = Bracket(values.max(), math.inf, points[values.argmax()], "a line search", obstacle)
+    values = np.nan_to_num([value_if_defined(f, point) for point in points], nan=-math.inf)
+    found = Bracket(values.max(), math.inf, points[values.argmax()], "a line search")
     if not is_concave(f):
         return found
     method = "the tangent bound by cvxpy, taking the objective's curvature on trust"
     return replace(found, high=f(x) + max(gap, 0.0), method=method)
 
 
-def global_bracket(
-    f: Composite,
-    oracle: Any,
-    constraints: tuple[Constraint, ...],
-    tol: float,
-    time_limit: float | None,
-    integer: bool,
-) -> Bracket:
-    """Bracket the maximum. `EmptySetError` means that no point meets the constraints."""
-    inner, factor, _ = unwrapped(f)
+def value_if_defined(f: Composite, point: Array) -> float:
+    """Return NaN outside the objective's domain, or at a pole."""
+    inner = unwrapped(f)[0]
     try:
-        if integer and not region_of(oracle, f.shape).integer:
-            raise NoReferenceError("cvxpy cannot state the oracle's own answers, only their hull.")
-        is_sum = isinstance(inner, SumOfRatios) and len(inner) > 1 and inner.curvature != "linear"
-        if is_sum or (integer and (constraints or not isinstance(inner, SumOfRatios))):
-            return _by_tree(f, oracle, constraints, tol, time_limit, integer)
-        if isinstance(inner, MinOfRatios) and factor < 0:
-            return _least_of_all(f, inner, oracle, constraints)
-        if isinstance(inner, SumOfRatios | MinOfRatios) and f.curvature == "unknown":
-            solution = references.charnes_cooper(
-                inner, oracle, sense="max" if factor > 0 else "min", constraints=constraints
-            )
-        elif is_concave(f):
-            solution = references.concave(f, oracle, constraints=constraints)
-        else:
-            region_of(oracle, f.shape)  # a set that cannot be stated is the first obstacle
-            raise NoReferenceError(
-                "No exact method applies: the objective is not made of ratios, and is not known "
-                "to be concave when maximized or convex when minimized."
-            )
-    except CANNOT_CHECK as error:
-        return Bracket(obstacle=str(error))
-    return Bracket(f(solution.x), f(solution.x), solution.x, solution.method)
+        with np.errstate(all="ignore"):
+            pole = isinstance(inner, Ratios) and not inner.denominators(point).all()
+            return math.nan if pole else float(f.values(point))
+    except (ValueError, ArithmeticError):
+        return math.nan
 
 
-def _least_of_all(
-    f: Composite, inner: Ratios, oracle: Any, constraints: tuple[Constraint, ...]
-) -> Bracket:
-    """Minimize a minimum of ratios, by minimizing each."""
-    solutions = [
-        references.charnes_cooper(
-            MinOfRatios(inner.numerators[i], inner.denominators[i]),
-            oracle,
-            sense="min",
-            constraints=constraints,
-        )
-        for i in range(len(inner))
-    ]
+def _quasiconcave(
+    f: Ratios, factor: float, oracle: Oracle, constraints: tuple[Constraint, ...]
+) -> references.Solution:
+    """Maximize a multiple of one ratio, or of a minimum. A minimum is least where some ratio is."""
+    if factor > 0 or len(f) == 1:
+        sense = "max" if factor > 0 else "min"
+        return references.charnes_cooper(f, oracle, sense=sense, constraints=constraints)  # type: ignore[arg-type]
+    each = [MinOfRatios(f.numerators[i], f.denominators[i]) for i in range(len(f))]
+    try:
+        solutions = [_quasiconcave(ratio, factor, oracle, constraints) for ratio in each]
+    except references.NotAttainedError as error:  # that of one ratio is not that of all
+        raise NoReferenceError(str(error)) from None
     best = min(solutions, key=lambda solution: solution.value)
-    return Bracket(f(best.x), f(best.x), best.x, f"{best.method}, for each ratio")
+    return replace(best, method=f"{best.method}, for each ratio")
 
 
-def _by_tree(
-    f: Composite,
-    oracle: Any,
-    constraints: tuple[Constraint, ...],
-    tol: float,
-    time_limit: float | None,
-    integer: bool,
-) -> Bracket:
-    region_of(oracle, f.shape)  # the tree's point counts only if cvxpy can check it
-    inner, factor, shift = unwrapped(f)
-    limits: dict[str, Any] = {"tol": tol, "time_limit": time_limit, "constraints": constraints}
-    try:
-        proof = maximize(inner.scaled(factor), oracle, certify=True, integer=integer, **limits)
-    except (ValueError, TypeError) as error:
-        raise NoReferenceError(f"Branch and bound refuses the problem: {error}") from error
-    if proof.status is Status.INFEASIBLE:
-        raise EmptySetError("fracopt's own branch and bound finds no feasible point.")
-    checks = feasibility_checks(proof, oracle, f.shape)
-    if any(check.outcome != "passed" for check in checks.values()):
-        raise NoReferenceError("Branch and bound found no point that cvxpy confirms as feasible.")
-    obstacle = {
-        Status.OPTIMAL: "",
-        Status.LIMIT_REACHED: "Branch and bound reached the time limit.",
-    }.get(proof.status, f"Branch and bound left a gap: {proof.message}")
-    return Bracket(f(proof.x), proof.bound + shift, proof.x, OUR_TREE, obstacle)
-
-
-def _value_if_defined(f: Composite, point: Array) -> float:
-    try:
-        with np.errstate(invalid="ignore"):
-            return f(point)
-    except ValueError:  # cvxpy's point may lie a rounding error outside the objective's domain
-        return -math.inf
+def _seconds(share: float) -> float:
+    return share * clock.current().seconds_left(grace=False)

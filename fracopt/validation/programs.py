@@ -4,41 +4,67 @@
 """
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import cvxpy as cp
+from cvxpy.reductions.solution import Solution
 
+from fracopt.core import clock
 from fracopt.core.arrays import Array, dense
 from fracopt.core.errors import EmptySetError, UnboundedSetError
 
 #: Clarabel's tolerances, in the order tried: it cannot always reach the first. The last is its own
 #: default.
 CONIC_TOLERANCES = (1e-11, 1e-10, 1e-9, 1e-8)
-#: The tightest tolerance at which the mixed-integer solvers stay reliable.
-INTEGER_TOLERANCE = 1e-9
-#: How far a point may miss the set or a constraint, relative to its size. It leaves room for
-#: solvers' tolerances and for probabilities in float32.
-FEASIBILITY = 1e-6
+#: The tightest tolerance at which the other solvers stay reliable.
+TOLERANCE = 1e-9
+#: Seconds. Each program may take the time that is left, but at least the first and at most the
+#: second of these, since not every solver takes infinity.
+SHORTEST, LONGEST = 1.0, 1e9
+
+_EXCLUDED: ContextVar[frozenset[str]] = ContextVar("excluded", default=frozenset())
 
 
 class NoReferenceError(ValueError):
     """cvxpy cannot state the problem, or could not solve it accurately."""
 
 
-def solve(problem: Any, x: Any, *, integer: bool = False) -> Array:
-    """Return the optimal value of the variable `x`, and leave all variables as they were."""
-    status = "no installed solver takes it"
-    for solver, options in _attempts(integer):
+@contextmanager
+def excluding(solvers: frozenset[str]) -> Iterator[None]:
+    """Meanwhile, use none of these solvers, which are given by cvxpy's names."""
+    token = _EXCLUDED.set(solvers)
+    try:
+        yield
+    finally:
+        _EXCLUDED.reset(token)
+
+
+def solve(problem: cp.Problem, x: cp.Variable) -> Array:
+    """Return the optimal value of the variable `x`."""
+    return dense(solution(problem).primal_vars[x.id])
+
+
+def solution(problem: cp.Problem, *, thin: bool = False) -> Solution:
+    """Solve a DCP problem, and leave its status, its variables and its duals as they were.
+
+    On a `thin` set an interior-point method often fails, so the simplex method comes first.
+    """
+    status = "no other solver takes it" if _EXCLUDED.get() else "no installed solver takes it"
+    for solver, options in _attempts(problem, thin):
+        if solver in _EXCLUDED.get():
+            continue
         try:
             with warnings.catch_warnings():  # cvxpy warns even where its approximation is exact
-                warnings.filterwarnings("ignore", r"geo_mean .* \(error: 0\.00e\+00\)")
+                warnings.filterwarnings("ignore", r".* \(error: 0\.00e\+00\)")
                 data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+            found = chain.invert(chain.solve_via_data(problem, data, solver_opts=options), inverse)
         except cp.SolverError:
             continue
-        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=options), inverse)
-        status = solution.status
+        status = found.status
         if status == cp.OPTIMAL:
-            return dense(solution.primal_vars[x.id])
+            return found
         if status == cp.INFEASIBLE:
             raise EmptySetError("cvxpy finds no point that meets the constraints.")
         if status == cp.UNBOUNDED:
@@ -46,15 +72,22 @@ def solve(problem: Any, x: Any, *, integer: bool = False) -> Array:
     raise NoReferenceError(f"cvxpy could not solve the problem accurately ({status}).")
 
 
-def _attempts(integer: bool) -> list[tuple[str, dict[str, Any]]]:
-    if integer:
-        gaps = {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
+def _attempts(problem: cp.Problem, thin: bool) -> list[tuple[str, dict[str, object]]]:
+    seconds = min(max(clock.current().seconds_left(grace=False), SHORTEST), LONGEST)
+    highs: dict[str, object] = {"time_limit": seconds}
+    highs |= {f"{kind}_feasibility_tolerance": TOLERANCE for kind in ("primal", "dual", "mip")}
+    if problem.is_mixed_integer() or any(isinstance(c, cp.constraints.FiniteSet) for c in problem.constraints):
         return [
-            ("HIGHS", {"mip_feasibility_tolerance": INTEGER_TOLERANCE, **gaps}),
-            ("SCIP", {"scip_params": {"numerics/feastol": INTEGER_TOLERANCE}}),
+            ("HIGHS", highs | {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0}),
+            ("SCIP", {"scip_params": {"numerics/feastol": TOLERANCE, "limits/time": seconds}}),
         ]
+    simplex = [("HIGHS", highs)] if problem.is_qp() else []
+    if "CLARABEL" in _EXCLUDED.get():
+        scs = {"eps_abs": TOLERANCE, "eps_rel": TOLERANCE, "time_limit_secs": seconds}
+        return [*simplex, ("SCS", {**scs})]
     # An interior-point method, even for linear programs: the sets use HiGHS's simplex method.
-    return [
+    clarabel: list[tuple[str, dict[str, object]]] = [
         ("CLARABEL", {"tol_feas": tol, "tol_gap_abs": tol, "tol_gap_rel": tol})
         for tol in CONIC_TOLERANCES
     ]
+    return simplex + clarabel[2:] if thin else clarabel

@@ -2,11 +2,13 @@
 
 Nothing here calls a solver of ours or a set's oracle. Each function restates the set in cvxpy, so
 it must be a `Simplex`, `ConvexHull`, `Polytope`, `CvxpySet`, `DiscreteDistribution`, or a
-`PluginOracle` without labels. Values are accurate to about 1e-8 of their size.
+`PluginOracle` without labels. An integer set means its integer points. Values are accurate to
+about 1e-8 of their size.
 """
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
@@ -18,8 +20,10 @@ from fracopt.core.biconcave import Biconcave
 from fracopt.core.checks import check_choice, check_count, check_positive
 from fracopt.core.constraints import Constraint, as_constraints
 from fracopt.core.errors import UnboundedSetError
-from fracopt.core.objective import flat_point
-from fracopt.core.problem import as_objective
+from fracopt.core.objective import ObjectiveLike, flat_point
+from fracopt.core.options import check_time_limit
+from fracopt.core.oracle import Oracle
+from fracopt.core.problem import Sense, as_objective
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios
 from fracopt.sets.cvxpy_set import CvxpySet
 from fracopt.validation.expressions import (
@@ -34,10 +38,18 @@ from fracopt.validation.expressions import (
     sizes,
     unwrapped,
 )
-from fracopt.validation.programs import FEASIBILITY, NoReferenceError, solve
-from fracopt.validation.regions import Region, region_of, shape_of
+from fracopt.validation.mccormick import maximize_sum
+from fracopt.validation.programs import NoReferenceError, solve
+from fracopt.validation.regions import FEASIBILITY, Region, region_of, shape_of
 
-__all__ = ["NoReferenceError", "Solution", "alternating", "charnes_cooper", "concave"]
+__all__ = [
+    "NoReferenceError",
+    "Solution",
+    "alternating",
+    "branch_and_bound",
+    "charnes_cooper",
+    "concave",
+]
 
 #: Dinkelbach's iteration ends when the level rises by less than this share of the ratio's size,
 #: which is the best accuracy of its subproblems.
@@ -48,7 +60,13 @@ MAX_LEVELS = 100
 #: and the ratio could never rise again.
 LIFT = 0.01
 
-_NO_HULL = "cvxpy cannot state the convex hull of an integer set, on which the solvers work."
+
+class NotAttainedError(UnboundedSetError):
+    """A ratio's `optimum` is a limit that no point reaches."""
+
+    def __init__(self, optimum: float) -> None:
+        super().__init__(f"The ratio nears {optimum:.9g} only as x grows without bound.")
+        self.optimum = optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +79,8 @@ class Solution:
         The point, and the objective there.
     method
         How it was found.
+    bound
+        A bound on the optimum: `value` itself for an exact method, and infinite for `alternating`.
     history
         For `alternating`, the value at the start and after each step.
 
@@ -74,22 +94,23 @@ class Solution:
     x: Array
     value: float
     method: str
+    bound: float
     history: tuple[float, ...] = field(default=(), repr=False)
 
 
 def charnes_cooper(
     objective: SumOfRatios | MinOfRatios,
-    oracle: Any,
+    oracle: Oracle,
     *,
-    sense: Literal["max", "min"] = "max",
-    constraints: Any = (),
+    sense: Sense = "max",
+    constraints: Sequence[Constraint] = (),
 ) -> Solution:
     """Find the global optimum of one ratio ``a(x) / b(x)`` by one linear program.
 
     With ``t = 1 / b(x)`` and ``y = t x``, the ratio is linear in (y, t), and so is the set.
 
-    That substitution cannot be made in a `CvxpySet`, a curved constraint, or a minimum of ratios.
-    For those, Dinkelbach's iteration is run in cvxpy instead, and ``method`` says so.
+    That substitution cannot be made in a `CvxpySet`, an integer set, a curved constraint, or a
+    minimum of ratios. For those, Dinkelbach's iteration is run in cvxpy, and ``method`` says so.
 
     Parameters
     ----------
@@ -114,26 +135,84 @@ def charnes_cooper(
     minimum = isinstance(objective, MinOfRatios) and sense == "max"
     if not minimum and not (isinstance(objective, Ratios) and len(objective) == 1):
         raise NoReferenceError(
-            f"charnes_cooper needs one ratio, but got {objective!r}. cvxpy cannot state a sum of "
-            "ratios: use maximize or minimize with certify=True."
+            f"charnes_cooper needs one ratio, but got {objective!r}. For a sum of ratios, use "
+            "references.branch_and_bound."
         )
     shape, limits = objective.shape, as_constraints(constraints)
     whole = region_of(oracle, shape)
     rows, curved = restrictions(limits, whole, shape)
     region = whole.within([affine(row, whole.x) >= 0 for row in rows] + curved)
-    if region.integer and len(objective) > 1:
-        raise NoReferenceError(_NO_HULL)
     a, b = positive_parts(objective, region)
-    a = a if sense == "max" else a.scaled(-1.0)
-    if isinstance(oracle, CvxpySet) or curved or len(objective) > 1:
-        x, method = _by_levels(a, b, region), "Dinkelbach's iteration in cvxpy"
+    sign = 1.0 if sense == "max" else -1.0
+    if isinstance(oracle, CvxpySet) or region.integer or curved or len(objective) > 1:
+        x, method = _by_levels(a.scaled(sign), b, region), "Dinkelbach's iteration in cvxpy"
     else:
-        x, method = _homogenized(a, b, oracle, region, rows), "the Charnes-Cooper program in cvxpy"
+        x = _homogenized(a, b, sign, oracle, region, rows)
+        method = "the Charnes-Cooper program in cvxpy"
     _require_met(limits, x, shape)
-    return Solution(x.reshape(shape), objective(x), method)
+    return Solution(x.reshape(shape), objective(x), method, objective(x))
 
 
-def concave(objective: Any, oracle: Any, *, constraints: Any = ()) -> Solution:
+def branch_and_bound(
+    objective: SumOfRatios,
+    oracle: Oracle,
+    *,
+    sense: Sense = "max",
+    constraints: Sequence[Constraint] = (),
+    tol: float = 1e-7,
+    time_limit: float | None = None,
+) -> Solution:
+    """Find the global optimum of a sum of ratios, from cvxpy solves alone.
+
+    Each ratio r, with its denominator d, is kept in a box. On a box, McCormick's four planes relax
+    the product ``r d``, which makes the bound one convex program. Each box is shrunk by four more
+    programs for each ratio, and then split. Up to about six ratios take seconds.
+
+    Parameters
+    ----------
+    objective
+        A `SumOfRatios`. Numerators and weights may have any sign.
+    oracle, sense, constraints
+        As in `charnes_cooper`. Each ratio and each denominator must be bounded on the set.
+    tol
+        The gap between ``value`` and ``bound`` at which to stop, as a share of the value. It is at
+        least 1e-9 of the largest ratio.
+    time_limit
+        Seconds after which no more boxes are begun. ``method`` says if it was reached, and the
+        optimum then still lies between ``value`` and ``bound``.
+
+    Examples
+    --------
+    >>> import fracopt as fo
+    >>> f = fo.SumOfRatios([[1, 9, 4], [5, 0, 2], [2, 6, 2]], [[1, 3, 9], [1, 1, 6], [6, 2, 8]])
+    >>> best = fo.references.branch_and_bound(f, fo.Simplex(3))
+    >>> round(best.value, 5), round(best.bound, 5)
+    (6.43002, 6.43002)
+    """
+    check_choice("sense", sense, ("max", "min"))
+    check_positive("tol", tol)
+    check_time_limit(time_limit)
+    if not isinstance(objective, SumOfRatios):
+        raise TypeError(f"objective must be a SumOfRatios, not {objective!r}.")
+    shape, limits, sign = objective.shape, as_constraints(constraints), 1 if sense == "max" else -1
+    region = restricted(region_of(oracle, shape), limits, shape)
+    a, b = positive_parts(objective, region)
+    sides = [b[i].direction(np.array([side])) for i in range(len(b)) for side in (-1.0, 1.0)]
+    extremes = np.vstack([*map(region.farthest, sides), _extremes(a, b, region)])
+    seconds = math.inf if time_limit is None else time_limit
+    found = maximize_sum(a.scaled(sign), b, region, extremes, tol, seconds)
+    assert found.x is not None
+    _require_met(limits, found.x, shape)
+    method = found.method + (", stopped by time_limit" if found.obstacle else "")
+    return Solution(found.x.reshape(shape), objective(found.x), method, sign * found.high)
+
+
+def concave(
+    objective: ObjectiveLike | Callable[[cp.Variable], cp.Expression],
+    oracle: Oracle,
+    *,
+    constraints: Sequence[Constraint] = (),
+) -> Solution:
     """Find the global maximum of a concave objective, such as Benson's step, by one program.
 
     To minimize a convex objective, pass its negative.
@@ -168,29 +247,27 @@ def concave(objective: Any, oracle: Any, *, constraints: Any = ()) -> Solution:
         (stated, size), links = expression(function, region), []
     if not stated.is_concave():
         raise NoReferenceError("The objective is not concave by cvxpy's DCP rules.")
-    if region.integer and not stated.is_affine():
-        raise NoReferenceError(_NO_HULL)
     if function is None:
         # The expression may be undefined a rounding error away, so let the solver value it.
         both = cp.Variable(region.x.size + 1)
         links += [both[1:] == region.x, both[0] <= stated]
         problem = cp.Problem(cp.Maximize(both[0]), region.constraints + links)
-        solved = solve(problem, both, integer=region.integer)
+        solved = solve(problem, both)
         x, value = solved[1:], float(solved[0])
     else:
         x = region.argmax(stated / size)
         value = function(x)
     _require_met(limits, x, shape)
     kind = "linear" if stated.is_affine() else "concave"
-    return Solution(x.reshape(shape), value, f"a {kind} program in cvxpy")
+    return Solution(x.reshape(shape), value, f"a {kind} program in cvxpy", value)
 
 
 def alternating(
     objective: SumOfRatios,
-    oracle: Any,
+    oracle: Oracle,
     *,
     x0: ArrayLike | None = None,
-    constraints: Any = (),
+    constraints: Sequence[Constraint] = (),
     tol: float = 1e-9,
     max_iter: int = 1000,
 ) -> Solution:
@@ -228,11 +305,9 @@ def alternating(
     shape, limits = objective.shape, as_constraints(constraints)
     region = restricted(region_of(oracle, shape), limits, shape)
     if region.integer:
-        raise NoReferenceError(_NO_HULL)
+        raise NoReferenceError("Alternation cannot keep to integer points. Use branch_and_bound.")
     a, b = positive_parts(objective, region)
-    extremes = np.array(
-        [_by_levels(a[i].scaled(sign), b[i], region) for i in range(len(a)) for sign in (-1, 1)]
-    )
+    extremes = _extremes(a, b, region)
     x = extremes.mean(axis=0) if x0 is None else _admitted(x0, region, shape)
     ratios = a(extremes) / b(extremes)
     spans = np.maximum(np.ptp(ratios, axis=0), np.abs(ratios).max(axis=0))
@@ -259,14 +334,16 @@ def alternating(
     else:
         method += ", stopped by max_iter"
     _require_met(limits, x, shape)
-    return Solution(x.reshape(shape), history[-1], method, tuple(history))
+    return Solution(x.reshape(shape), history[-1], method, math.inf, tuple(history))
 
 
-def _homogenized(a: Affine, b: Affine, oracle: Any, region: Region, rows: list[Affine]) -> Array:
-    """Maximize ``a / b`` by Charnes and Cooper's change of variables."""
+def _homogenized(
+    a: Affine, b: Affine, sign: float, oracle: Oracle, region: Region, rows: list[Affine]
+) -> Array:
+    """Maximize ``sign * a / b`` by Charnes and Cooper's change of variables."""
     # With the denominator 1 at a typical point, t is near 1, and y / t loses no digits.
-    b = b.scaled(1 / b(region.any_point()))
-    a = a.scaled(1 / sizes(a, region))
+    below, above = b(region.any_point())[0], sign * sizes(a, region)[0]
+    a, b = a.scaled(1 / above), b.scaled(1 / below)
     both = cp.Variable(region.x.size + 1)
     t = both[0]
     cone = region_of(oracle, a.shape, t)
@@ -275,8 +352,15 @@ def _homogenized(a: Affine, b: Affine, oracle: Any, region: Region, rows: list[A
     constraints += [affine(row, y, t) >= 0 for row in rows]
     solved = solve(cp.Problem(cp.Maximize(affine(a, y, t)[0]), constraints), both)
     if solved[0] <= VANISHING:
-        raise UnboundedSetError("The ratio nears its best value only as x grows without bound.")
+        ray = cone.unit * solved[1:]
+        raise NotAttainedError(float((a.matrix @ ray + a.offset * solved[0])[0] * above / below))
     return np.asarray(cone.unit * solved[1:] / solved[0])
+
+
+def _extremes(a: Affine, b: Affine, region: Region) -> Array:
+    """Return points at which each ratio is least and greatest."""
+    ends = [(a[i].scaled(sign), b[i]) for i in range(len(a)) for sign in (-1, 1)]
+    return np.array([_by_levels(*ratio, region) for ratio in ends])
 
 
 def _by_levels(a: Affine, b: Affine, region: Region) -> Array:
@@ -286,7 +370,10 @@ def _by_levels(a: Affine, b: Affine, region: Region) -> Array:
     size = abs(level)
     for _ in range(MAX_LEVELS):
         excess = (a - b.scaled(level)).scaled(1 / b(x))
-        following = region.argmax(least(excess, region))
+        if len(excess) == 1:
+            following = region.farthest(excess.direction(np.ones(1)))
+        else:
+            following = region.argmax(least(excess, region))
         reached = float((a(following) / b(following)).min())
         size = max(size, abs(reached))
         if reached <= level + LEVEL_PRECISION * size:
@@ -295,7 +382,7 @@ def _by_levels(a: Affine, b: Affine, region: Region) -> Array:
     raise NoReferenceError(f"Dinkelbach's iteration did not settle in {MAX_LEVELS} steps.")
 
 
-def _scalar(stated: Any) -> Any:
+def _scalar(stated: object) -> cp.Expression:
     if not isinstance(stated, cp.Expression) or not stated.is_scalar():
         raise TypeError(f"objective must return a scalar cvxpy expression, not {stated!r}.")
     return stated
@@ -303,8 +390,7 @@ def _scalar(stated: Any) -> Any:
 
 def _admitted(x0: ArrayLike, region: Region, shape: Shape) -> Array:
     x = flat_point("x0", x0, shape)
-    distance = region.distance(x)
-    if distance > region.tolerance(x):
+    if distance := region.distance(x):
         raise ValueError(f"x0 lies outside the feasible set, by {distance:.3g}.")
     return x
 

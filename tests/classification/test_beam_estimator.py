@@ -46,7 +46,7 @@ def test_its_classifier_is_saved_as_a_rule(tmp_path):
     expected = model.result_.mixture.predict(proba, random_state=1)
     np.testing.assert_array_equal(rule.predict(proba, random_state=1), expected)
     assert np.mean(rule.per_class["f1_after"]) == pytest.approx(model.result_.value)
-    assert rule.assess(Y, proba).score_after == pytest.approx(model.result_.value)
+    assert rule.assess(Y, proba).after == pytest.approx(model.result_.value)
 
 
 def test_rows_that_come_one_at_a_time_draw_different_rules():

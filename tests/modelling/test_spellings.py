@@ -156,7 +156,7 @@ def test_validate_confirms_a_proof_and_sees_through_a_false_one():
         assert fo.validate(false, problem).verdict == "wrong"
     assert x.value == best.x[0]
     one = cp.Problem(cp.Maximize(cp.sqrt(x) - x))
-    assert "cvxpy's own solve" in str(fo.validate(fo.solve(one), one).checks["optimum"])
+    assert fo.validate(fo.solve(one), one).optimum == pytest.approx(0.25)
 
 
 ROWS = np.random.default_rng(0).uniform(-1, 1, (18, 3))

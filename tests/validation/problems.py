@@ -1,5 +1,7 @@
 """Seeded problems, and answers to them that owe nothing to cvxpy."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import fracopt as fo
@@ -34,3 +36,14 @@ def random_distribution(seed, n_points=5, n_classes=3):
 def simplex_grid(steps=600):
     i, j = np.triu_indices(steps + 1)
     return np.column_stack([i, j - i, steps - j]) / steps
+
+
+def failed(report):
+    return {name for name, check in report.checks.items() if check.outcome == "failed"}
+
+
+def moved(result, objective, x):
+    """The result at another point, consistent in every other way."""
+    x = np.array(x, dtype=float)
+    mixture = fo.Mixture(np.ones(1), x[None], (None,))
+    return replace(result, x=x, value=objective(x), mixture=mixture)

@@ -10,12 +10,20 @@ from fracopt.core.constraints import Constraint
 from fracopt.core.means import Mean
 from fracopt.core.objective import Scaled
 from fracopt.core.ratios import MinOfRatios
-from fracopt.validation.references import NoReferenceError, alternating, charnes_cooper, concave
+from fracopt.validation.references import (
+    NoReferenceError,
+    alternating,
+    branch_and_bound,
+    charnes_cooper,
+    concave,
+)
+from tests import scip
 from tests.validation.problems import (
     ONE_RATIO,
     THREE_RATIOS,
     kite,
     random_distribution,
+    random_polytope,
     random_ratios,
     simplex_grid,
 )
@@ -59,10 +67,13 @@ def test_an_integer_set_gives_an_integer_point_and_keeps_its_values():
     X = fo.CvxpySet(x, [x >= 0, 2 * cp.sum(x) <= 7, x[0] - x[1] <= 1.5])
     assert_allclose(charnes_cooper(ONE_RATIO, X).x, [2, 1])
     assert x.value is None
-    with pytest.raises(NoReferenceError, match="convex hull"):
-        concave(lambda z: -cp.sum_squares(z - 0.5), X)
-    with pytest.raises(NoReferenceError, match="convex hull"):
-        charnes_cooper(ONE_RATIO, X, constraints=Constraint([1, 0], "<=", 1.5))
+    polytope = fo.Polytope([[2, 2], [1, -1]], [7, 1.5], lower=0, integrality=1)
+    for same in X, polytope:
+        assert_allclose(concave(lambda z: -cp.norm1(z - 0.8), same).x, [1, 1], atol=1e-9)
+        capped = charnes_cooper(ONE_RATIO, same, constraints=Constraint([1, 0], "<=", 1.5))
+        assert_allclose(capped.x, [1, 0], atol=1e-9)
+    with pytest.raises(NoReferenceError, match="integer points"):
+        alternating(ONE_RATIO, X)
 
 
 def test_one_ratio_on_a_disc_is_the_slope_of_a_tangent():
@@ -210,3 +221,30 @@ def test_the_size_of_a_set_does_not_matter(size, loose):
     for same in (X, corners):
         assert charnes_cooper(f, same).value == pytest.approx(29 / 15, abs=1e-8)
         assert alternating(f, same).value == pytest.approx(29 / 15, abs=1e-7)
+
+
+@pytest.mark.parametrize(("seed", "sense"), [(0, "max"), (1, "min"), (2, "max")])
+def test_branch_and_bound_finds_scips_optimum(seed, sense):
+    rng = np.random.default_rng(seed)
+    X, f, sign = random_polytope(rng), random_ratios(rng, 3, signed=True), 1 - 2 * (sense == "min")
+    best, reference = branch_and_bound(f, X, sense=sense), sign * scip.solve(sign * f, X).value
+    assert best.value == pytest.approx(reference, abs=1e-5)
+    assert 0 < sign * (best.bound - best.value) <= 1.1e-7 * abs(best.value)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("hull", 1e-9), ("cvxpy", 1e9)])
+def test_branch_and_bound_passes_a_lower_peak_at_any_scale(kind, size):
+    best = branch_and_bound(size * THREE_RATIOS, simplex_as(kind))
+    assert best.value == pytest.approx(6.430022 * size, rel=1e-6, abs=0)
+
+
+def test_branch_and_bound_keeps_to_integer_points():
+    X = fo.Polytope(A_eq=[[1, 1, 1]], b_eq=3, lower=0, integrality=1)
+    best = THREE_RATIOS.values(simplex_grid(3)).max()
+    assert branch_and_bound(THREE_RATIOS, X).value == pytest.approx(best)
+
+
+def test_branch_and_bound_still_brackets_the_optimum_at_its_time_limit():
+    best = branch_and_bound(THREE_RATIOS, fo.Simplex(3), time_limit=0)
+    assert best.value < 6.43 < best.bound
+    assert "time_limit" in best.method

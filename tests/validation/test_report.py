@@ -10,7 +10,9 @@ from fracopt.core.ratios import MinOfRatios
 from tests.validation.problems import (
     ONE_RATIO,
     THREE_RATIOS,
+    failed,
     kite,
+    moved,
     random_distribution,
     random_polytope,
     random_ratios,
@@ -24,17 +26,6 @@ BOWL = fo.Objective(lambda x: -x @ x, lambda x: -2 * x, "concave")
 @pytest.fixture(scope="module")
 def local():
     return fo.frank_wolfe(THREE_RATIOS, SIMPLEX, x0=[0, 1, 0])
-
-
-def failed(report):
-    return {name for name, check in report.checks.items() if check.outcome == "failed"}
-
-
-def moved(result, objective, x):
-    """The result at another point, consistent in every other way."""
-    x = np.array(x, dtype=float)
-    mixture = fo.Mixture(np.ones(1), x[None], (None,))
-    return replace(result, x=x, value=objective(x), mixture=mixture)
 
 
 @pytest.mark.parametrize(("solve", "optimum"), [("maximize", 29 / 15), ("minimize", 1 / 3)])
@@ -51,7 +42,7 @@ def test_a_local_maximum_is_stationary_but_short(local):
     assert (report.verdict, report.checks["status"].outcome) == ("suboptimal", "passed")
     assert report.shortfall == pytest.approx(0.430022, abs=2e-6)
     assert report.best_x == pytest.approx([0.88425, 0.11575, 0], abs=2e-3)
-    assert "own branch and bound" in report.checks["optimum"].method
+    assert "branch and bound in cvxpy" in report.checks["optimum"].method
 
 
 def test_the_shortfall_of_a_minimization_is_positive():
@@ -159,7 +150,7 @@ def test_a_users_concave_objective_is_bounded_by_its_tangent():
 def test_a_mixture_of_integer_points_is_not_in_their_set():
     x = cp.Variable(3, boolean=True)
     X = fo.CvxpySet(x, [cp.sum(x) == 1])
-    mixed = fo.alternating_maximization(THREE_RATIOS, X.maximize, n_starts=5)
+    mixed = fo.maximize(THREE_RATIOS, X.maximize, n_starts=5)
     assert "set" in failed(fo.validate(mixed, THREE_RATIOS, X))
     assert fo.validate(fo.maximize(THREE_RATIOS, X), THREE_RATIOS, X).verdict == "optimal"
 
@@ -185,7 +176,7 @@ def test_an_opaque_oracle_is_not_checked_but_a_false_value_is():
 def test_a_time_limit_leaves_the_optimum_unchecked():
     rng = np.random.default_rng(0)
     X, f = random_polytope(rng), random_ratios(rng, 8, signed=True)
-    report = fo.validate(fo.alternating_maximization(f, X), f, X, time_limit=0)
+    report = fo.validate(fo.maximize(f, X, n_starts=2), f, X, time_limit=0)
     assert (report.verdict, report.optimum, report.shortfall) == ("unverified", None, None)
     assert "time limit" in report.checks["optimum"].finding
 
@@ -196,7 +187,7 @@ def test_beam_f_on_the_expected_confusion():
     result = fo.beam_f(None, D.proba, sample_weight=D.mass)
     report = fo.validate(result, f, fo.PluginOracle(D.proba, sample_weight=D.mass))
     assert report.feasible
-    assert report.verdict in ("optimal", "suboptimal")
+    assert report.verdict == "optimal"
     assert report.optimum >= f.values(D.deterministic()[1].reshape(-1, 9)).max() - 1e-6
 
 
@@ -216,7 +207,7 @@ def test_text_and_html_name_each_method_and_escape_it(local):
     report = fo.validate(replace(local, constraints=(limit,)), THREE_RATIOS, SIMPLEX)
     assert str(report) == repr(report)
     assert str(report).startswith("Unverified: ")
-    assert "[nearest point by cvxpy]" in str(report)
+    assert "[weighted mean]" in str(report)
     assert "&lt;script&gt;" in report._repr_html_()
     assert "<script>" not in report._repr_html_()
 

@@ -32,6 +32,6 @@ def test_both_dinkelbach_methods_match_charnes_cooper(seed):
 def test_exact_steps_cannot_improve_the_alternations_answer(seed):
     rng = np.random.default_rng(seed)
     X, f = random_polytope(rng), random_ratios(rng, 3, signed=True)
-    result = fo.alternating_maximization(f, X, n_starts=3)
+    result = fo.alternating_maximization(f, X, n_starts=2)
     exact = fo.references.alternating(f, X, x0=result.x)
     assert exact.value == pytest.approx(result.value, abs=1e-6)
