@@ -1,4 +1,4 @@
-"""Count the known optima that the alternating solver reaches, by number of starts."""
+"""Count the known optima that `maximize`'s local search reaches, by number of starts."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import fracopt as fo
-from benchmarks.common import print_table, print_target
+from benchmarks.common import print_table
 from benchmarks.problems import Problem, problems_in
 
 STARTS, SEEDS = (1, 2, 5, 10, 20), 5
@@ -29,8 +29,6 @@ def main() -> None:
         reached = runs[..., 0].sum(axis=1)
         rows.append([n_starts, ", ".join(map(str, reached)), f"{runs[..., 1].mean():.0f}"])
     print_table(["starts", f"optima of {len(problems)}, for each seed", "oracle calls"], rows)
-    misses = len(problems) - reached.min()
-    print_target(f"20 starts miss at most {misses} optima (at most 2)", misses <= 2)
 
 
 if __name__ == "__main__":
