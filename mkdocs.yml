@@ -22,6 +22,7 @@ nav:
       - plots.md
   - Classifiers:
       - tuning.md
+      - beam-f.md
       - estimator.md
       - assess.md
       - metrics.md

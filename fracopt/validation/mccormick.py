@@ -121,4 +121,4 @@ def maximize_sum(
             heapq.heappush(boxes, (negated_bound, next(order), half))
     high = max(cutoff(), -boxes[0][0]) if boxes else cutoff()
     obstacle = "Branch and bound in cvxpy reached the time limit." if high > cutoff() else ""
-    return Bracket(unit * value(best), unit * high, best, METHOD, obstacle)
+    return Bracket(float(unit * value(best)), float(unit * high), best, METHOD, obstacle)

@@ -76,7 +76,9 @@ def _attempts(problem: cp.Problem, thin: bool) -> list[tuple[str, dict[str, obje
     seconds = min(max(clock.current().seconds_left(grace=False), SHORTEST), LONGEST)
     highs: dict[str, object] = {"time_limit": seconds}
     highs |= {f"{kind}_feasibility_tolerance": TOLERANCE for kind in ("primal", "dual", "mip")}
-    if problem.is_mixed_integer() or any(isinstance(c, cp.constraints.FiniteSet) for c in problem.constraints):
+    if problem.is_mixed_integer() or any(
+        isinstance(c, cp.constraints.FiniteSet) for c in problem.constraints
+    ):
         return [
             ("HIGHS", highs | {"mip_rel_gap": 0.0, "mip_abs_gap": 0.0}),
             ("SCIP", {"scip_params": {"numerics/feastol": TOLERANCE, "limits/time": seconds}}),

@@ -42,7 +42,7 @@ def models():
     roots = cp.Maximize(cp.sqrt(x[0]) / (x[1] + 1) + cp.sqrt(x[1]) / (x[0] + 2)), x, *box
     lattice = cp.Maximize((5 * n[0] + n[1] + 1) / (n[0] + 2 * n[1] + 3)), n, n >= 0, cp.sum(n) <= 3
     return {
-        "power": (model(*power), [-1, 0.5]),
+        "power": (model(*power), [1, 0.5]),
         "curved sum": (model(*roots), [0.5, 2]),
         "convex": (model(cp.Minimize(cp.sum(cp.inv_pos(x)) + x[0]), x, *box), [1.01, 2]),
         "tiny": (model(cp.Maximize(1e-9 * x[0] / x[1]), x, *box), [1.9, 0.5]),
