@@ -13,12 +13,12 @@ import cvxpy as cp
 import numpy as np
 
 from fracopt.core.arrays import Array, dense
-from fracopt.core.errors import EmptySetError, Unsupported
+from fracopt.core.clock import Clock
+from fracopt.core.errors import EmptySetError, LimitReached, Unsupported
 from fracopt.modelling.evaluation import Evaluator
 from fracopt.modelling.general.lowering import lower
 from fracopt.modelling.general.program import FactorableProgram
 from fracopt.modelling.general.translation import Translation
-from fracopt.sets import scip
 from fracopt.validation.bracket import Bracket, Tolerance
 from fracopt.validation.programs import NoReferenceError, solution
 
@@ -27,36 +27,41 @@ from fracopt.validation.programs import NoReferenceError, solution
 CONDITION_NUMBER, MAX_DOUBT = 1e4, 1e-4
 #: An entry below this share of the largest tells nothing about its variable's units.
 NEGLIGIBLE = 1e-9
+#: How SCIP is told that there is no limit.
+ALL_NODES = -1
+
+OUT_OF_TIME = "SCIP reached the time limit."
 
 
 def by_scip(problem: cp.Problem, typical: Array, tolerance: Tolerance, seconds: float) -> Bracket:
     """Let SCIP find the optimum. The point `typical` only sets its units, and is no start."""
     typical = np.where(np.abs(typical) < NEGLIGIBLE * np.abs(typical).max(), 0.0, typical)
-    with np.errstate(all="ignore"):
-        try:
+    timer, gap, found = Clock(seconds), tolerance.at(_value(problem, typical)) / 2, Bracket()
+    timer.has_point = True  # so that the time limit holds from the start
+    try:
+        with timer.running(), np.errstate(all="ignore"):
             program = lower(problem)
             reference = np.pad(typical, (0, len(program.inputs) - len(typical)), constant_values=1)
-            gap = tolerance.at(_value(problem, typical)) / 2
-            translation = Translation(program, reference, gap)
-        except Unsupported as error:
-            raise NoReferenceError(f"SCIP cannot take the problem. {error}") from None
-        model, found = translation.model, Bracket()
-        for _ in range(2):  # the gap is relative, and the first guess of the value may be far off
-            model.setParam("limits/absgap", gap / translation.unit)
-            status = scip.run(model, max(seconds - model.getSolvingTime(), 0.0))
-            if status == "failed" or not model.getNSols():
-                break
-            found = _from_scips_point(problem, program, translation.point())
-            if status != "solved" or gap <= tolerance.at(translation.bound()):
-                break
-            gap = tolerance.at(translation.bound()) / 2
-    if status == "infeasible" and not translation.loses_terms:
-        raise EmptySetError("SCIP finds no point that meets the constraints.")
-    extreme = status == "solved" and translation.point_is_extreme()
-    if status not in ("solved", "out of time") or translation.loses_terms or extreme:
+            tree = Translation(program, reference, gap)
+            for _ in range(2):  # the gap is relative, and the value at `typical` may be far off
+                status, inputs = tree.search(ALL_NODES, gap)
+                if inputs is not None:
+                    found = found.joined(_from_scips_point(problem, program, inputs))
+                if status != "solved" or gap <= tolerance.at(tree.bound()):
+                    break
+                gap = tolerance.at(tree.bound()) / 2
+    except Unsupported as error:
+        raise NoReferenceError(f"SCIP cannot take the problem. {error}") from None
+    except LimitReached:
+        raise NoReferenceError(OUT_OF_TIME) from None
+    if timer.interrupted:  # SCIP catches Ctrl-C itself
+        raise KeyboardInterrupt
+    if not tree.trusted:
         return replace(found, obstacle="SCIP gives no bound that can be trusted here.")
-    obstacle = "SCIP left a gap." if status == "solved" else "SCIP reached the time limit."
-    return replace(found, high=-translation.bound(), method="SCIP", obstacle=obstacle)
+    if status == "infeasible":
+        raise EmptySetError("SCIP finds no point that meets the constraints.")
+    obstacle = "SCIP left a gap." if status == "solved" else OUT_OF_TIME
+    return replace(found, high=-tree.bound(), method="SCIP", obstacle=obstacle)
 
 
 def by_cvxpy(problem: cp.Problem, tolerance: Tolerance) -> Bracket:
