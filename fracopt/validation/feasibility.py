@@ -116,4 +116,4 @@ def _meets(constraint: Constraint, x: Array, radii: Array, shape: Shape) -> Chec
         allowed += POINT_ACCURACY  # the solvers take such a function to be of the size 1
     holds = constraint.sign * (reached - constraint.level) >= -allowed
     wanted = f"{constraint.relation} {constraint.level:.7g}"
-    return judged(holds, f"{reached:.7g}, and must be {wanted}", "evaluated at x")
+    return judged(bool(holds), f"{reached:.7g}, and must be {wanted}", "evaluated at x")

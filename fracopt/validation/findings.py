@@ -38,7 +38,8 @@ def judged(holds: bool, finding: str, method: str) -> Check:
 def not_checked(reason: object) -> Check:
     """Return a check that could not be made; the reason is a sentence, or an error with one."""
     text = str(reason).removesuffix(".")
-    return Check("not checked", f"not checked, because {text[:1].lower()}{text[1:]}")
+    first = text[:1] if text[:2].isupper() and text[1:2].isalpha() else text[:1].lower()
+    return Check("not checked", f"not checked, because {first}{text[1:]}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

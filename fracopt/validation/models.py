@@ -33,17 +33,19 @@ ALL_NODES = -1
 OUT_OF_TIME = "SCIP reached the time limit."
 
 
-def by_scip(problem: cp.Problem, typical: Array, tolerance: Tolerance, seconds: float) -> Bracket:
-    """Let SCIP find the optimum. The point `typical` only sets its units, and is no start."""
+def by_scip(
+    problem: cp.Problem, typical: Array, value: float, tolerance: Tolerance, seconds: float
+) -> Bracket:
+    """Let SCIP find the optimum. A typical point and value set its units, and are no start."""
     typical = np.where(np.abs(typical) < NEGLIGIBLE * np.abs(typical).max(), 0.0, typical)
-    timer, gap, found = Clock(seconds), tolerance.at(_value(problem, typical)) / 2, Bracket()
+    timer, gap, found = Clock(seconds), tolerance.at(value) / 2, Bracket()
     timer.has_point = True  # so that the time limit holds from the start
     try:
         with timer.running(), np.errstate(all="ignore"):
             program = lower(problem)
             reference = np.pad(typical, (0, len(program.inputs) - len(typical)), constant_values=1)
             tree = Translation(program, reference, gap)
-            for _ in range(2):  # the gap is relative, and the value at `typical` may be far off
+            for _ in range(2):  # the gap is relative, and the typical value may be far off
                 status, inputs = tree.search(ALL_NODES, gap)
                 if inputs is not None:
                     found = found.joined(_from_scips_point(problem, program, inputs))

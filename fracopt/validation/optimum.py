@@ -111,7 +111,8 @@ class Inquiry:
         """SCIP cannot confirm its own word, but a better point that it finds still refutes it."""
         circular = "The result rests on SCIP, so SCIP cannot confirm it."
         try:
-            found = models.by_scip(problem, typical, self.tolerance, _seconds(share_of_time))
+            seconds = _seconds(share_of_time)
+            found = models.by_scip(problem, typical, self.known, self.tolerance, seconds)
         except EmptySetError:
             if "SCIP" in self.used:
                 raise NoReferenceError(circular) from None
@@ -126,7 +127,8 @@ class Inquiry:
         problem = cp.Problem(cp.Maximize(as_written(f, region)), region.constraints + rows)
         is_z = np.concatenate([np.full(v.size, v is region.z) for v in problem.variables()])
         typical = np.ones(len(is_z))
-        typical[is_z] = self.x / region.unit
+        sizes = np.abs(self.x) / region.unit
+        typical[is_z] = np.maximum(sizes, min(sizes.max(), 1.0) or 1.0)
         found = self._by_scip(problem, typical, share_of_time)
         return found if found.x is None else replace(found, x=region.unit * found.x[is_z])
 

@@ -241,6 +241,7 @@ def concave(
     region = restricted(region_of(oracle, shape), limits, shape)
     if function is None:
         variable = cp.Variable(shape)
+        assert callable(objective)
         stated, size = _scalar(objective(variable)), 1.0
         links = [cp.reshape(variable, (variable.size,), order="C") == region.x]
     else:

@@ -110,15 +110,15 @@ def _on_set(
     if not (math.isfinite(claims.value) or claims.gave_up):
         return wrong_at_once("The objective is not finite at x.")
     inquiry = Inquiry(result, x, claims.known, claims.tolerance)
-    bracket = inquiry.on_set(f, oracle)
+    bracket, gap = inquiry.on_set(f, oracle), None
     try:
-        gap, toward = tangent_step(f, oracle, result.constraints, x)
+        gain, toward = tangent_step(f, oracle, result.constraints, x)
     except (*CANNOT_CHECK, EmptySetError) as reason:
-        stationarity, gap = not_checked(reason), None
+        stationarity = not_checked(reason)
     else:
-        stationarity = claims.stationarity(gap, abs(value_at(toward) - claims.value))
+        gap, stationarity = gain, claims.stationarity(gain, abs(value_at(toward) - claims.value))
         if claims.feasible and not (inquiry.closed(bracket) or result.integer):
-            tangent = along_tangent(f, x, gap, toward)
+            tangent = along_tangent(f, x, gain, toward)
             # Clarabel finds the tangent's best point, so it must not be what the result rests on.
             own = replace(tangent, high=math.inf) if "CLARABEL" in inquiry.used else tangent
             bracket = bracket.joined(own)

@@ -142,4 +142,6 @@ def test_atoms_that_hold_problems_leave_the_variables_alone():
 def test_validate_takes_combined_attributes():
     Z = cp.Variable((2, 2), PSD=True, nonneg=True)
     problem = cp.Problem(cp.Maximize(Z[0, 1] / (cp.trace(Z) + 1)), [Z <= 1])
-    assert fo.validate(fo.solve(problem), problem).verdict == "optimal"
+    report = fo.validate(fo.solve(problem), problem)  # SCIP has no semidefinite variables
+    assert (report.verdict, report.feasible) == ("unverified", True)
+    assert report.value == pytest.approx(1 / 3)
