@@ -113,7 +113,8 @@ class Evaluator:
 
     def _pole(self, values: Values) -> str:
         for division in self._divisions:
-            if not as_array(values[division.arguments[-1]]).all():
+            arguments = division.clipped([values[place] for place in division.arguments])
+            if not as_array(arguments[-1]).all():
                 return f"The denominator of {shown(division.atom)} is zero at the point."
         return ""
 

@@ -119,6 +119,7 @@ def test_a_row_that_overflows_is_missed():
 def test_zero_denominators():
     assert "denominator" in fault([cp.minimum(a / b, 1) <= 2], [1, 0, 0])
     assert fault([a / b <= 2], [0, 0, 0])
+    assert "denominator" in fault([(a - b) ** -0.25 >= 1], [1 - 1e-16, 1, 0])
     assert not fault([cp.quad_over_lin(a, b) <= c], [0, 0, 0])
     assert "not finite" in Evaluator(cp.Problem(cp.Maximize(cp.log(a))))(np.zeros(3))[1]
 
