@@ -15,7 +15,7 @@ from fracopt.core.errors import DenominatorError, EmptySetError, UnboundedSetErr
 from fracopt.core.mixture import Mixture
 from fracopt.core.objective import Composite, is_concave
 from fracopt.core.oracle import Oracle
-from fracopt.core.problem import kind_of
+from fracopt.core.problem import Sense, kind_of
 from fracopt.core.ratios import MinOfRatios, Ratios, SumOfRatios
 from fracopt.core.result import Result
 from fracopt.sets.cvxpy_set import CvxpySet
@@ -137,15 +137,11 @@ class Inquiry:
     ) -> Bracket:
         (inner, factor, shift), limits = unwrapped(f), self.result.constraints
         if isinstance(inner, SumOfRatios) and kind_of(inner) == "sum of ratios":
-            gap, seconds = self.tolerance.relative / 4, _seconds(share_of_time)
+            tol, seconds = self.tolerance.relative / 4, _seconds(share_of_time)
             best = references.branch_and_bound(
-                factor * inner + shift if shift else factor * inner,
-                oracle,
-                constraints=limits,
-                tol=gap,
-                time_limit=seconds,
+                factor * inner + shift, oracle, constraints=limits, tol=tol, time_limit=seconds
             )
-        elif isinstance(inner, Ratios) and f.curvature == "unknown":
+        elif isinstance(inner, SumOfRatios | MinOfRatios) and f.curvature == "unknown":
             try:
                 best = _quasiconcave(inner, factor, oracle, limits)
             except references.NotAttainedError as error:
@@ -174,6 +170,8 @@ def tangent_step(
     region = region_of(oracle, f.shape)
     if region.integer:
         raise NoReferenceError("No small step leads from one integer point to another.")
+    if not math.isfinite(value_if_defined(f, x)):
+        raise NoReferenceError("The objective is not finite at x.")
     region = restricted(region, constraints, f.shape)
     inner, factor, _ = unwrapped(f)
     if isinstance(inner, MinOfRatios) and len(inner) > 1 and factor > 0:
@@ -213,12 +211,12 @@ def value_if_defined(f: Composite, point: Array) -> float:
 
 
 def _quasiconcave(
-    f: Ratios, factor: float, oracle: Oracle, constraints: tuple[Constraint, ...]
+    f: SumOfRatios | MinOfRatios, factor: float, oracle: Oracle, constraints: tuple[Constraint, ...]
 ) -> references.Solution:
     """Maximize a multiple of one ratio, or of a minimum. A minimum is least where some ratio is."""
     if factor > 0 or len(f) == 1:
-        sense = "max" if factor > 0 else "min"
-        return references.charnes_cooper(f, oracle, sense=sense, constraints=constraints)  # type: ignore[arg-type]
+        sense: Sense = "max" if factor > 0 else "min"
+        return references.charnes_cooper(f, oracle, sense=sense, constraints=constraints)
     each = [MinOfRatios(f.numerators[i], f.denominators[i]) for i in range(len(f))]
     try:
         solutions = [_quasiconcave(ratio, factor, oracle, constraints) for ratio in each]

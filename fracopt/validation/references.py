@@ -198,7 +198,12 @@ def branch_and_bound(
     region = restricted(region_of(oracle, shape), limits, shape)
     a, b = positive_parts(objective, region)
     sides = [b[i].direction(np.array([side])) for i in range(len(b)) for side in (-1.0, 1.0)]
-    extremes = np.vstack([*map(region.farthest, sides), _extremes(a, b, region)])
+    try:
+        extremes = np.vstack([*map(region.farthest, sides), _extremes(a, b, region)])
+    except UnboundedSetError:
+        raise NoReferenceError(
+            "Branch and bound in cvxpy needs each ratio and denominator to be bounded on the set."
+        ) from None
     seconds = math.inf if time_limit is None else time_limit
     found = maximize_sum(a.scaled(sign), b, region, extremes, tol, seconds)
     assert found.x is not None
