@@ -17,6 +17,7 @@ nav:
       - solvers.md
       - integers.md
       - certificates.md
+      - exact.md
       - oracles.md
       - validation.md
       - plots.md

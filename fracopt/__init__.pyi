@@ -44,6 +44,7 @@ from fracopt.sets.cvxpy_set import CvxpySet as CvxpySet
 from fracopt.sets.hull import ConvexHull as ConvexHull
 from fracopt.sets.hull import Simplex as Simplex
 from fracopt.sets.polytope import Polytope as Polytope
+from fracopt.solvers.exact.statement import check_certificate as check_certificate
 from fracopt.solvers.tree.loading import compile_proofs as compile_proofs
 from fracopt.streaming.spade import SPADE as SPADE
 from fracopt.streaming.stamp import STAMP as STAMP

@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, get_args
 
 from fracopt.core import clock
 from fracopt.core.errors import EmptySetError, Unsupported, WorkLimitReached
 from fracopt.core.mixture import Mixture
 from fracopt.core.options import Options
-from fracopt.core.problem import SUMS, Problem
+from fracopt.core.problem import SUMS, Kind, Problem
 from fracopt.core.result import Result, Status
 from fracopt.modelling.general.restated import RestatedProblem
 from fracopt.solvers.oracle.pool import HEURISTIC
@@ -112,6 +112,14 @@ def _needs_bounds(problem: OracleProblem, options: Options) -> str:
     if problem.pool.heuristic or problem.pool.bare:
         return "The oracle states no bounds."
     return _too_large(problem, options)
+
+
+def _has_no_exact_form(problem: OracleProblem, options: Options) -> str:
+    if problem.integer:
+        return "An exact certificate cannot cover integer points. Use certify=True."
+    if problem.constraints:
+        return "An exact certificate takes no `constraints`. Write them as rows of a Polytope."
+    return ""
 
 
 def _too_large(problem: OracleProblem | RatioProgram, options: Options) -> str:
@@ -220,7 +228,7 @@ METHODS: tuple[Method[Any], ...] = (
     *(EIGENVALUE, CASES, QUADRATIC_TRANSFORM, GENERAL, SURROGATE, SCIP),
 )
 
-# These run only when they are asked for: by name, by `beam_f`, and by `tune`.
+# These run only when they are asked for: by name, by `beam_f`, by `tune`, and by certify="exact".
 BISECTION = replace(DINKELBACH, description="bisection")
 ALTERNATION: Method[OracleProblem] = Method(
     "alternating_maximization", "Benson's alternation, with Frank-Wolfe steps", "oracle", SUMS,
@@ -234,6 +242,10 @@ ALGORITHM_1: Method[OracleProblem] = Method(
     "beam_f", "BEAM-F's Algorithm 1, as published", "oracle", SUMS,
     "solvers.oracle.algorithm_1:as_published", local=True,
 )  # fmt: skip
+EXACT = Method(
+    "branch_and_bound", "branch and bound, checked in exact arithmetic", "oracle", get_args(Kind),
+    "solvers.exact.solver:solve_exactly", _has_no_exact_form,
+)  # fmt: skip
 BATCHED: Method[BatchedProblem] = Method(
     "frank_wolfe", "Frank-Wolfe on the sum itself, with all starts in one batch", "batched",
     ("sum of ratios",), "solvers.oracle.batched:ascend_together", local=True,
@@ -242,7 +254,14 @@ BATCHED: Method[BatchedProblem] = Method(
 
 def solve(problem: OracleProblem | CvxpyModel, options: Options) -> Result[Mixture]:
     """Solve a problem by the table's methods."""
-    return conduct(problem, options, partial(_follow_table, problem))
+    if options.certify != "exact":
+        return conduct(problem, options, partial(_follow_table, problem))
+    if not isinstance(problem, OracleProblem):
+        raise Unsupported(
+            "An exact certificate cannot cover a cvxpy problem. Use certify=True, or pass a "
+            "SumOfRatios and a Polytope to maximize or minimize."
+        )
+    return solve_by([EXACT], problem, options)
 
 
 def solve_by(

@@ -12,7 +12,7 @@ from fracopt.core.checks import RandomState
 from fracopt.core.constraints import Constraint
 from fracopt.core.mixture import Mixture
 from fracopt.core.objective import ObjectiveLike
-from fracopt.core.options import Callback, Options
+from fracopt.core.options import Callback, Certify, Options
 from fracopt.core.oracle import Oracle
 from fracopt.core.result import Result
 from fracopt.solvers.oracle.problem import OracleProblem
@@ -26,7 +26,7 @@ def maximize(
     oracle: Oracle,
     *,
     constraints: Sequence[Constraint] = (),
-    certify: bool | None = None,
+    certify: Certify = None,
     integer: bool = False,
     n_starts: int | None = None,
     x0: ArrayLike | None = None,
@@ -58,6 +58,9 @@ def maximize(
         True proves the global optimum however long that takes, and raises an error if the problem
         or the oracle allows no proof. False searches locally only. By default a local search is
         followed by about half a second of proof, unless you pass `x0` or `n_starts`.
+        ``"exact"`` also gives the result a ``certificate``, which `check_certificate` verifies in
+        rational arithmetic. It takes affine ratios on a `Polytope`, `Simplex`, `ConvexHull` or
+        `DiscreteDistribution`.
     integer
         Return one of your oracle's own answers, and no mixture of them. The bound is that of their
         convex hull. A `Polytope` or `CvxpySet` with integer variables needs no such flag.
@@ -103,7 +106,7 @@ def minimize(
     oracle: Oracle,
     *,
     constraints: Sequence[Constraint] = (),
-    certify: bool | None = None,
+    certify: Certify = None,
     integer: bool = False,
     n_starts: int | None = None,
     x0: ArrayLike | None = None,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from fracopt.core.checks import RandomState, check_count, check_positive, check_
 from fracopt.core.result import Iterate
 
 Callback: TypeAlias = Callable[[Iterate], object]
+Certify: TypeAlias = bool | Literal["exact"] | None
 
 #: Both the absolute and the relative gap, unless the user gives them.
 DEFAULT_TOLERANCE = 1e-6
@@ -23,7 +24,7 @@ DEFAULT_STARTS, DEFAULT_STEPS = 20, 1000
 class Options:
     """The arguments that `maximize` describes. None stands for one that was not given."""
 
-    certify: bool | None = None
+    certify: Certify = None
     n_starts: int | None = None
     x0: ArrayLike | None = None
     tol: float | None = None
@@ -36,8 +37,8 @@ class Options:
     variant: str | None = None  # of a solver that was called by name
 
     def __post_init__(self) -> None:
-        if self.certify not in (None, True, False):
-            raise ValueError(f"certify must be True, False or None, not {self.certify!r}.")
+        if self.certify not in (None, True, False, "exact"):
+            raise ValueError(f"certify must be True, False, 'exact' or None, not {self.certify!r}.")
         for name, count in ("n_starts", self.n_starts), ("max_iter", self.max_iter):
             if count is not None:
                 check_count(name, count)

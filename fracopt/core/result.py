@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+from fracopt.checker import Certificate
 from fracopt.core.arrays import Array
 from fracopt.core.constraints import Constraint
 from fracopt.core.mixture import Mixture
@@ -104,6 +105,8 @@ class Result(Generic[MixtureT]):
         Whether integrality was enforced: `x` is an integer point, or one of the oracle's answers.
     attained
         False if the optimum is a limit that no point reaches. `x` then comes close to it.
+    certificate
+        With ``certify="exact"``, the checked proof, or None if `message` says why there is none.
     """
 
     x: Array
@@ -121,6 +124,7 @@ class Result(Generic[MixtureT]):
     interrupted: bool = False
     integer: bool = False
     attained: bool = True
+    certificate: Certificate | None = None
 
     @property
     def gap(self) -> float:

@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fracopt.checker import Certificate
 from fracopt.core import clock
 from fracopt.core.arrays import Array, read_only
 from fracopt.core.checks import generator
@@ -70,6 +71,7 @@ class _State:
     descriptions: list[str] = field(default_factory=list)  # of all methods that ran
     heuristic: Callable[[], Search] | None = None
     advance: Advance = no_bar
+    certificate: Certificate | None = None
 
 
 class Search:
@@ -155,6 +157,10 @@ class Search:
         """Note what the bounds depend on, in words that can follow "The bound holds"."""
         if condition:
             self._state.conditions[condition] = None
+
+    def attach(self, certificate: Certificate) -> None:
+        """Keep a checked proof of the bound, for the result."""
+        self._state.certificate = certificate
 
     def allow_for_rounding(self, error: float) -> None:
         """Claim no gap below this error in evaluating the objective at the best point."""
@@ -344,6 +350,7 @@ class Search:
             interrupted=clock.current().interrupted,
             integer=problem.integer,
             attained=best.attained,
+            certificate=state.certificate,
         )
 
     def _finish(self, run: Run) -> Result[Mixture]:

@@ -1,0 +1,1 @@
+"""Certificates that `fracopt.checker` verifies. docs/exact.md gives the method and format."""
