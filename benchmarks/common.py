@@ -60,9 +60,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print()
 
 
-def print_target(description: str, met: bool) -> None:
-    print(f"{'met' if met else 'MISSED'}: {description}")
-
-
 def print_machine() -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

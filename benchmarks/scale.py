@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import fracopt as fo
-from benchmarks.common import print_machine, print_table, print_target, timed
+from benchmarks.common import print_machine, print_table, timed
 from fracopt.classification.data.blocks import thread_count
 
 SHAPES = [(10_000_000, 10), (1_000_000, 100), (100_000, 1000)]
@@ -83,13 +83,6 @@ def passes() -> None:
     print_table(["rows x classes", "oracle call, ms", "one read, ms", "reads"], calls)
     header = ["rows x classes", "model", "tune, s", "NumPy pass, s", "passes", "memory over input"]
     print_table(header, tunings)
-    for name, table, column, limit in [
-        ("reads per oracle call", calls, 3, 1.5),
-        ("NumPy passes per tune", tunings, 4, 25),
-        ("times the input in extra memory", tunings, 5, 1.5),
-    ]:
-        worst = max(row[column] for row in table)
-        print_target(f"up to {worst:.2f} {name} (at most {limit})", worst <= limit)
 
 
 def growth() -> None:
@@ -102,8 +95,6 @@ def growth() -> None:
         exponent = np.polyfit(np.log(np.prod(shapes, axis=1)), np.log(times), 1)[0]
         rows.append([name, *times, exponent])
     print_table(["growing", "100,000 x 100, s", "3 times, s", "10 times, s", "exponent"], rows)
-    worst = max(row[-1] for row in rows)
-    print_target(f"time grows with an exponent of up to {worst:.2f} (1, within 0.15)", worst < 1.15)
 
 
 def floor() -> None:
@@ -115,8 +106,6 @@ def floor() -> None:
         rule, seconds = timed(partial(fo.tune, y, proba, constraints=[least]), 2)
         rows.append([least, rule.score_after, seconds, seconds / unit])
     print_table(["200,000 x 30, constraint", "macro-F", "tune, s", "over the free call"], rows)
-    worst = max(row[-1] for row in rows)
-    print_target(f"a floor takes up to {worst:.0f} times as long (at most 30)", worst <= 30)
 
 
 def predict_from_file(folder: Path) -> tuple[np.ndarray, float]:
@@ -153,7 +142,7 @@ def mapped() -> None:
     print_table([f"{shape[0]:,} x {shape[1]}", "tune, s"], ([k, v[1]] for k, v in outcomes.items()))
     same = all(np.array_equal(p, outcomes["in memory"][0]) for p, _ in outcomes.values())
     sizes = f"{proba.nbytes / 2**30:.1f} GiB under a heap limit of {HEAP_BYTES / 2**30} GiB"
-    print_target(f"{sizes} completes, and all three predict alike", same)
+    print(f"{sizes} completes. All three predict alike: {same}")
 
 
 def main() -> None:

@@ -206,3 +206,26 @@ def test_a_recurrence_that_would_take_forever_to_compile_is_refused(monkeypatch)
         stock = stock * stock / (1 + stock)
     with pytest.raises(ValueError, match="nests too deeply"):
         most(stock)
+
+
+def test_an_objective_without_limit_does_not_make_scip_call_the_set_empty():
+    x, y = cp.Variable(integer=True), cp.Variable(integer=True, bounds=[0, 1])
+    share = (0.5 * x + 3) / (x + 2) * ((x + y) * (1 / (0.5 * y + 3)))
+    objective = cp.Maximize(1000 * ((2 * x + y) ** 0.9996 / (0.5 * y + 0.1)))
+    result = fo.solve(cp.Problem(objective, [x >= 1, 100 * share >= 94.5]), certify=True)
+    assert share.value >= 0.945
+    assert result.status is not fo.Status.OPTIMAL
+
+
+def test_scip_proves_nothing_at_a_point_that_has_run_far_out():
+    v, x = cp.Variable(2, integer=True), cp.Variable(integer=True, nonpos=True)
+    above = cp.sum_squares(cp.hstack([0.1 * v[1] + 2, v[0] - v[1]]))
+    objective = cp.Minimize(cp.log1p(above / (3 * (3 - v[1]) - 3.08 * x + 0.5)))
+    result = fo.solve(cp.Problem(objective, [v >= 0, v <= 3]))
+    assert result.bound is None or result.bound <= 0  # the value falls to 0 as x falls
+
+
+def test_a_power_cone_of_scalars_holds_in_a_nonconvex_model():
+    x, y = cp.Variable(bounds=[0, 4]), cp.Variable()
+    problem = cp.Problem(cp.Maximize(x * y), [cp.PowCone3D(4 - x, 1, y, 0.5)])
+    assert fo.solve(problem).value == pytest.approx(8 / 3 * (4 / 3) ** 0.5, rel=1e-5)

@@ -400,7 +400,7 @@ def _as_inequality(cone: cp.Constraint) -> cp.Constraint:
     if isinstance(cone, kinds.ExpCone):
         return a + cp.rel_entr(b, c) <= 0
     if isinstance(cone, kinds.PowCone3D):
-        alphas = np.broadcast_to(cone.alpha.value, a.shape).ravel()
+        alphas = np.broadcast_to(np.ravel(cone.alpha.value), a.size)
         means = [
             u**alpha * v ** (1 - alpha)
             for u, v, alpha in zip(flat(a), flat(b), alphas, strict=True)

@@ -24,6 +24,8 @@ TOLERANCE = 1e-8
 SCIP_EPSILON = 1e-9
 #: A point that beats SCIP's bound by this share of its cost shows the bound to be false.
 REFUTED = 1e-6
+#: A variable without bounds may grow to this multiple of its typical size before it is distrusted.
+FAR_OUT = 1e4
 
 
 class Translation:
@@ -70,6 +72,11 @@ class Translation:
         ):
             self.model.addCons(row == 0 if equal else row <= 0)
 
+        typical = np.maximum(np.abs(self._reference) / self._sizes, 1.0)
+        self._reach = np.fmin(
+            np.where(upper - lower < np.inf, np.inf, FAR_OUT * typical), 1 / TOLERANCE
+        )
+        self._cost_has_floor = enclose(program.cost, lower, upper)[0][0] > -np.inf
         self._offset = float(program.cost[0, 0])
         varying = program.cost.multiply(np.arange(len(sizes)) > 0).tocsr()
         [cost], [size] = self._scaled(varying)
@@ -94,12 +101,19 @@ class Translation:
         """
         self.model.setParams({"limits/totalnodes": nodes, "limits/absgap": gap / self._unit})
         status = scip.run(self.model, clock.seconds_left())
+        if status == "infeasible" and not self._cost_has_floor:
+            # SCIP also discards a node whose cost falls past its finite infinity.
+            self.model.freeTransform()
+            self.model.setObjective(0.0)
+            self.model.setParam("limits/totalnodes", 2 * nodes)
+            status = scip.run(self.model, clock.seconds_left())
+            self.trusted &= status == "infeasible"
         self.trusted &= status not in ("failed", "unbounded")
         if status == "failed" or self.model.getNBestSolsFound() == self._n_found:
             return status, None
         self._n_found, solution = self.model.getNBestSolsFound(), self.model.getBestSol()
         # At so large a point, SCIP's tolerances or its finite infinity have decided the answer.
-        self.trusted &= all(abs(solution[v]) < 1 / TOLERANCE for v in self._variables.values())
+        self.trusted &= all(abs(solution[v]) < self._reach[j] for j, v in self._variables.items())
         inputs = self._program.inputs
         return status, self._sizes[inputs] * [solution[self._variables[j]] for j in inputs]
 
