@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fracopt.core import clock
 from fracopt.core.arrays import Array, Matrix, entries
+from fracopt.core.errors import Unsupported
 
 #: The tightest primal and dual tolerance at which HiGHS stays reliable.
 LP_TOLERANCE = 1e-9
@@ -72,6 +73,8 @@ def set_options(model: Model, **options: float | str) -> None:
 
 
 def set_costs(model: Model, costs: Array) -> None:
+    if np.isnan(costs).any():  # HiGHS would pivot for ever
+        raise Unsupported("A linear program's costs are not finite. Rescale the data.")
     if np.isnan(costs).any():  # HiGHS would take them, and then never return
         raise ValueError("A linear program's costs are not numbers. Rescale the data.")
     checked(model.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs))

@@ -8,9 +8,11 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 
+from fracopt.core.errors import Unsupported
 from fracopt.sets.cones import Cones, Exponential, Power, RotatedSecondOrder, Semidefinite
 from fracopt.sets.conic import ConicEngine
 from fracopt.sets.corrections import balanced, projected, shrunk, snapped
+from fracopt.sets.linear import LinearEngine
 from fracopt.sets.program import Program, from_entries
 from fracopt.sets.ranges import implied_ranges
 
@@ -89,6 +91,12 @@ class TestGap:
         assert bound(program, costs, noisy, np.zeros(3)) == np.inf
         corrected = balanced(program, costs, noisy, program.ranges)
         assert bound(program, costs, corrected, np.zeros(3)) == pytest.approx(0, abs=1e-12)
+
+
+def test_costs_that_are_not_a_number_are_refused():
+    program, _ = polytope(np.random.default_rng(0))
+    with pytest.raises(Unsupported, match="not finite"):
+        LinearEngine(program).maximize(np.array([1, np.nan, 0, 0]))
 
 
 def as_matrix(s):

@@ -41,6 +41,8 @@ def multipliers(problem: RatioProgram, x: Array, point: Point | None) -> tuple[A
         if not np.isfinite(weights).all():  # x is at the edge of the outer function's domain
             return None
         costs, scale = changes.direction(weights), float(weights @ sizes)
+        if not np.isfinite(costs).all():  # the outer function has no slope here
+            return None
         y = None if point is None or point.y is None else point.y * weights[0] / d[0]
         if y is None:
             value, y = _solved(near, costs)
