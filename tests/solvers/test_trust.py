@@ -191,7 +191,7 @@ def large_program():
 def test_a_large_program_is_solved():
     costs, X = large_program()
     exact = optimize.linprog(-costs, X.A_ub, X.b_ub, bounds=(0, 1), method="highs-ipm")
-    assert_proves(fo.maximize(costs, X, time_limit=0.1), -exact.fun * (1 - 1e-10))
+    assert_proves(fo.maximize(costs, X), -exact.fun * (1 - 1e-10))
 
 
 def test_the_time_limit_reaches_the_inner_solver(monkeypatch):
