@@ -137,13 +137,6 @@ class ByGroup(Decider):
         return f"<A decision for each of the groups {brief(self.groups)}>"
 
 
-def read_groups(groups: Any) -> tuple[list[Any], Any]:
-    """Return the sorted groups, and each row's position among them."""
-    columns = GroupColumns.of(groups)
-    names = columns.occurring()
-    return names, columns.codes(names)
-
-
 def _split(groups: Any) -> list[Any]:
     """Return the columns of an array or a list, which has no names."""
     values = values_of(NAME, groups)
