@@ -71,6 +71,10 @@ class TestSets:
         assert result.status is OPTIMAL
         assert result.value == pytest.approx(f.values(points[points @ weights <= 2]).max())
 
+    def test_a_denominator_that_cancels_is_left_to_highs(self, kernel):
+        result = ill_scaled.case(304042).solve()
+        assert (result.status, len(result.history)) == (fo.Status.STALLED, 1)
+
     def test_ill_scaled_sums_get_no_false_claim(self, kernel):
         cases = [case for case in map(ill_scaled.case, range(240, 320)) if len(case.f) > 1]
         assert len(cases) > 10

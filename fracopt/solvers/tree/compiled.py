@@ -17,7 +17,7 @@ from fracopt.solvers.tree.ranges import evaluate, sum_rounding
 from fracopt.solvers.tree.stepwise import CURABLE, Enough, Relaxed, Restrictable
 from fracopt.solvers.tree.terms import ScaledTerms, TermRanges, merge, restate, with_offsets
 
-#: A denominator that varies by a larger factor is too near a pole for the kernel's tolerances.
+#: A denominator that varies, or cancels, by a larger factor is too near a pole for the kernel.
 MAX_SPREAD = 1e6
 #: A vertex whose scaled gain is smaller is the best point again, but for rounding.
 LEAST_GAIN = 1e-11
@@ -32,7 +32,7 @@ def compiled_terms(dense: DenseSet, *, integer: bool) -> ScaledTerms:
         first = dense.points(dense.linear_maxima(0 * b[:1])[1][0])
         signs = np.where(evaluate(b, first) < 0, -1.0, 1.0)[:, None]
         ends, lowest = dense.linear_maxima(-signs * b)
-        _require_no_pole(-ends, np.abs(evaluate(b, first)))
+        _require_no_pole(-ends, evaluate(np.abs(b), np.abs(first)))
         a, b, leaders, _ = merged = merge(signs * a, signs * b, f.weights, first)
         p, floors = len(a), -ends[leaders]
         high, highest = dense.ratio_maxima(a, b, floors)
