@@ -82,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000, help="the number of distributions")
     parser.add_argument("--published", type=int, default=400, help="how many of them it runs on")
-    parser.add_argument("--seed", type=int, default=100_000, help="that of the first")
+    parser.add_argument("--seed", type=int, default=200_000, help="that of the first")
     arguments = parser.parse_args()
     print_machine()
     results: dict[str, list[Run]] = {name: [] for name in METHODS}

@@ -119,7 +119,7 @@ class TestConvergence:
         assert 0 < ax.lines[0].get_ydata()[-1] < 1e-15
 
     def test_restarts_break_the_line_and_no_bound_is_invented(self, ax):
-        fo.plot.convergence(fo.alternating_maximization(SUM, POLYGON, n_starts=4), ax=ax)
+        fo.plot.convergence(fo.maximize(SUM, POLYGON, n_starts=4), ax=ax)
         assert legend(ax) == ["value"]
         assert np.isnan(line(ax, "value")[:, 1]).sum() == 3
 

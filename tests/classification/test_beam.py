@@ -93,7 +93,10 @@ def test_bad_options_are_refused(options, message):
 def test_the_default_call_reaches_an_optimum_inside_a_face():
     proba, weights = [[0.4, 0.4, 0.2], [0.5, 0.4, 0.1]], [0.3, 0.7]
     result = fo.beam_f(None, proba, sample_weight=weights)
-    assert result.status is fo.Status.STATIONARY
+    assert (result.status, result.condition) == (
+        fo.Status.OPTIMAL,
+        "if the probabilities are right",
+    )
     assert result.value == pytest.approx(
         fo.ceiling(proba, sample_weight=weights, tol=1e-7).bound, abs=1e-6
     )
@@ -108,11 +111,41 @@ TWO_PEAKS = (
 
 @pytest.mark.parametrize(("mass", "proba"), [DEAD_CLASS, TWO_PEAKS])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_default_call_passes_dead_classes_and_lower_peaks(mass, proba, seed):
+def test_without_a_proof_it_passes_dead_classes_and_lower_peaks(mass, proba, seed, monkeypatch):
+    monkeypatch.setattr("fracopt.classification.tuning.beam.MAX_PROVEN_CELLS", 0)
     D = fo.DiscreteDistribution(mass, proba)
     best = fo.maximize(fo.Metric("macro_f1").objective(D.supports), D, certify=True)
     result = fo.beam_f(None, proba, sample_weight=mass, random_state=seed)
-    assert result.value == pytest.approx(best.value, abs=2e-6)
+    assert (result.value, result.bound) == (pytest.approx(best.value, abs=2e-6), math.inf)
+
+
+NARROW_PEAK = (
+    [0.725, 0.1, 0.136, 0.039],
+    [
+        [0, 0.918, 0, 0.082],
+        [0.015, 0, 0.863, 0.122],
+        [0.18, 0, 0.028, 0.792],
+        [0.095, 0.532, 0, 0.373],
+    ],
+)
+
+
+@pytest.mark.parametrize(("mass", "proba"), [DEAD_CLASS, NARROW_PEAK])
+def test_the_default_call_finds_cvxpys_optimum(mass, proba):
+    D = fo.DiscreteDistribution(mass, proba)
+    best = fo.references.branch_and_bound(fo.Metric("macro_f1").objective(D.supports), D)
+    result = fo.beam_f(None, proba, sample_weight=mass)
+    assert result.value - 1e-9 <= best.bound <= result.bound + 1e-6 <= result.value + 2e-6
+    joint = D.mass[:, None] * D.proba
+    rules = [
+        joint.T @ np.eye(len(joint.T))[rule.predict(proba)] for rule in result.mixture.witnesses
+    ]
+    np.testing.assert_allclose(np.tensordot(result.mixture.weights, rules, 1), result.x, atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{"regularization": 0.1}, {"metric": "macro_precision"}])
+def test_no_bound_is_claimed_from_a_changed_objective(options):
+    assert fo.beam_f(None, [[0.9, 0.1], [0.4, 0.6]], **options).bound == math.inf
 
 
 def plain_algorithm_1(joint, eta, gains, lam, t_out, t_in, tol):

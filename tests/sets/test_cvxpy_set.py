@@ -160,7 +160,7 @@ def test_a_mixture_of_integer_points_is_not_presented_as_one():
     X = fo.CvxpySet(x, [cp.sum(x) == 1])
     with pytest.raises(ValueError, match="cannot keep to the integer points"):
         fo.alternating_maximization(THREE_RATIOS, X)
-    result = fo.alternating_maximization(THREE_RATIOS, X.maximize)
+    result = fo.alternating_maximization(THREE_RATIOS, X.maximize, variant="corrective")
     assert not result.integer
     assert X.violation(result.x) == pytest.approx(0.11575, abs=1e-4)
 

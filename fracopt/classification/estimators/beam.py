@@ -112,9 +112,9 @@ class BeamF(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore
     def predict(self, X: Any) -> Labels:
         """Draw one of the rules for each row. The same X gets the same draws again."""
         check_is_fitted(self, "rule_")
-        proba = np.ascontiguousarray(self.estimator_.predict_proba(X))
+        proba = np.asarray(self.estimator_.predict_proba(X))
         # With one seed for all calls, rows that come one at a time would all draw the same rule.
-        rng = np.random.default_rng([self._seed, zlib.crc32(proba)])
+        rng = np.random.default_rng([self._seed, zlib.crc32(proba.tobytes())])
         return np.asarray(self.rule_.predict(proba, random_state=rng))
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

@@ -23,6 +23,7 @@ from fracopt.core.checks import (
     check_positive,
     generator,
 )
+from fracopt.core.objective import Composite
 from fracopt.core.options import Callback, Options
 from fracopt.core.oracle import OracleAnswer
 from fracopt.core.problem import SUMS, kind_of
@@ -41,6 +42,9 @@ N_RANDOM_STARTS = 3
 MAX_CONSTANT_STARTS = 10
 #: An expected confusion matrix has no sampling error, so it is smoothed like this many rows.
 POPULATION_SIZE = 1e8
+#: On a distribution with at most this many probabilities and classes, a short proof takes the place
+#: of those starts. Few points give the metric narrow peaks that no start finds.
+MAX_PROVEN_CELLS, MAX_PROVEN_CLASSES = 1000, 6
 
 
 def beam_f(
@@ -62,8 +66,10 @@ def beam_f(
     """Find a randomized classifier by BEAM-F: biconcave programming for the macro F-measure.
 
     It alternates between Benson's u and Frank-Wolfe steps over the plug-in oracle, from five
-    starts: argmax, the balanced rule and three random rules. The best run is kept. Nothing is
-    proven about it. For everyday use prefer `tune`, which is faster and corrects miscalibration.
+    starts: argmax, the balanced rule and three random rules. The best run is kept. By default,
+    on a small distribution without labels, a short proof follows as in `maximize`. Otherwise
+    nothing is proven. For everyday use prefer `tune`, which is faster and corrects
+    miscalibration.
 
     Parameters
     ----------
@@ -131,27 +137,37 @@ def beam_f(
     untuned = absent if absent.any() and y is not None and space != matrices else None
     oracle = PlugIn(sample.on(space), untuned)
 
-    unsmoothed = cast(SumOfRatios, bound.sign * with_denominator_floor(bound, size))
+    unsmoothed = bound.sign * cast(SumOfRatios, with_denominator_floor(bound, size))
+    objective: Composite
     if as_published:
         oracle.sweeps = False  # line 13 takes the plug-in rule, for two classes too
         objective = ratios = unsmoothed
     else:
         ratios = bound.sign * with_pseudocounts(bound, size)
         objective = regularized(ratios if oracle.heuristic else unsmoothed, 2 * regularization)
+    # A bound on an objective that was changed would be no bound on the metric.
+    unchanged = not (regularization or bound.vanishing.any())
+    small = oracle.cells <= MAX_PROVEN_CELLS and matrices.n <= MAX_PROVEN_CLASSES
+    proves = y is None and small and unchanged and not as_published
     problem = BeamProblem(
         objective if metric.greater_is_better else -objective,
         "max" if metric.greater_is_better else "min",
         oracle=oracle,
         ratios=ratios,
         starts=_starts(oracle, generator(random_state)),
-        further_starts=[] if as_published or oracle.heuristic else _constant_rules(oracle),
+        further_starts=[]
+        if as_published or proves or oracle.heuristic
+        else _constant_rules(oracle),
         regularization=regularization,
         inner_iter=inner_iter,
     )
-    # A number of starts that is given is never cut short for the work that it takes.
-    options = replace(options, n_starts=len(problem.starts) + len(problem.further_starts) + 1)
-    method = methods.ALGORITHM_1 if as_published else methods.BEAM_F
-    result = as_classifier(methods.solve_by([method], problem, options), oracle.decision)
+    if proves:
+        rows, options = [methods.BEAM_F, methods.TREE], replace(options, certify=None)
+    else:
+        rows = [methods.ALGORITHM_1 if as_published else methods.BEAM_F]
+        # A number of starts that is given is never cut short for the work that it takes.
+        options = replace(options, n_starts=len(problem.starts) + len(problem.further_starts) + 1)
+    result = as_classifier(methods.solve_by(rows, problem, options), oracle.decision)
     return _in_matrices(result, sample, bound.on(matrices))
 
 
