@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fracopt.core.compiled import compiled
@@ -121,6 +122,10 @@ DUAL_STEP = 0.5
 MIN_SHRINK = 1e-6
 #: Newton's method converges quadratically, so after a step this short it is exact to rounding.
 NEWTON_STEP = 1e-8
+#: Sums over the centred features are split into this many partial sums: one cache line.
+LANES = 8
+
+_INT32 = ir.IntType(32)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -130,7 +135,7 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        flags = [ir.IntType(32)(flag) for flag in (0, 2, 1)]  # to read, into level 2, as data
+        flags = [_INT32(flag) for flag in (0, 2, 1)]  # to read, into level 2, as data
         kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, *flags])
@@ -138,10 +143,42 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-def make_room(width: int, is_dense: bool) -> tuple[Any, Any, Any]:
-    """Return work space: for one standardized row's columns and values, and for `_learn_calm`."""
-    # Untouched pages cost nothing.
-    return np.empty(width, np.uint32), np.empty(width), np.empty((12, width * is_dense))
+@intrinsic  # type: ignore[untyped-decorator]
+def _dots(context: Any, weight: Any, lag: Any, z: Any, size: Any) -> Any:
+    """Return ``weight . z``, ``lag . z`` and ``z . z`` over `size` entries, a multiple of LANES.
+
+    LLVM vectorizes a sum only if it may choose the order, and here the order must be fixed.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), LANES)
+        arrays = [context.make_array(z)(context, builder, each) for each in arguments[:3]]
+        starts = [builder.bitcast(array.data, vector.as_pointer()) for array in arrays]
+        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in starts]
+        with cgutils.for_range(builder, builder.udiv(arguments[3], cgutils.intp_t(LANES))) as loop:
+            factors = [builder.load(builder.gep(start, [loop.index]), align=8) for start in starts]
+            for total, factor in zip(sums, factors, strict=True):
+                product = builder.fmul(factor, factors[2])
+                builder.store(builder.fadd(builder.load(total), product), total)
+
+        def across(lanes: Any) -> Any:
+            for shift in (LANES >> k for k in range(1, LANES.bit_length())):
+                order = ir.VectorType(_INT32, LANES)([k ^ shift for k in range(LANES)])
+                lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, order))
+            return builder.extract_element(lanes, _INT32(0))
+
+        totals = [across(builder.load(total)) for total in sums]
+        return context.make_tuple(builder, signature.return_type, totals)
+
+    return types.UniTuple(types.float64, 3)(weight, lag, z, types.intp), generate
+
+
+def make_room(width: int) -> tuple[Any, Any, Any]:
+    """Return work space: for one standardized row, and for vectors over the centred features."""
+    stride = -(-width // LANES) * LANES
+    memory = np.empty(13 * stride + LANES)  # untouched pages cost nothing
+    aligned = memory[-memory.ctypes.data // 8 % LANES :][: 13 * stride]
+    return np.empty(width, np.uint32), np.empty(width), aligned.reshape(13, stride)
 
 
 # These allocate nothing, so they can do without numba's reference counts, whose atomic
@@ -211,7 +248,7 @@ def learn(
             lagging += feature.lag * value
             length += value * value
         sums = current, lagging, length
-        _learn_point(columns, z, size, sums, label, features, centred, state)
+        _learn_point(room, size, sums, label, features, centred, state)
         position += 1
 
 
@@ -224,16 +261,18 @@ def _learn_calm(
     Every feature is centred. Their fields are copied into plain vectors, so that the loops over
     them vectorize. The arithmetic, and the order of each sum, are those of `_learn_point`.
     """
-    n, (order, z, table) = len(features), room
-    weight, lag, scale, nonzeros, centre = table[0], table[1], table[2], table[3], table[4]
-    total, energy, limit, largest, values = table[5], table[6], table[7], table[8], table[9]
-    low, high = table[10], table[11]  # a value between these needs nothing of `_tamed`
-    for slot in range(n):
-        entry = centred[slot]
-        k, feature = entry.column, features[entry.column]
+    n, (columns, _, table) = len(features), room
+    weight, lag, z, scale, nonzeros = table[0], table[1], table[2], table[3], table[4]
+    centre, total, energy, limit, largest = table[5], table[6], table[7], table[8], table[9]
+    values, low, high = table[10], table[11], table[12]  # between these, `_tamed` is not needed
+    in_order = True
+    for k in range(n):
+        entry = centred[k]
+        feature = features[entry.column]
         if entry.count <= REVIEW_POINTS or state.counts[0] == 0 or state.counts[1] == 0:
             return 0
-        order[n - 1 - slot], weight[k], lag[k] = k, feature.weight, feature.lag
+        in_order &= entry.column == k
+        columns[k], weight[k], lag[k] = entry.column, feature.weight, feature.lag
         scale[k], nonzeros[k], centre[k] = feature.scale, feature.nonzeros, entry.centre
         total[k], energy[k], limit[k] = entry.total, entry.energy, entry.limit
         largest[k] = entry.largest
@@ -242,41 +281,47 @@ def _learn_calm(
             reach = (OUTLYING - 1) / feature.scale  # a little short, to be safe from rounding
             low[k] = max(entry.low, entry.centre - reach)
             high[k] = min(entry.high, entry.centre + reach)
-    done = 0
+    done, size = 0, _padded(n)
+    for k in range(n, size):  # features that stay at 0 and raise no event
+        for vector in range(len(table)):
+            table[vector, k] = 0.0
+        nonzeros[k] = math.inf
     while done < len(rows) and state.shrink >= MIN_SHRINK:
-        row, events = data[rows[done] * n : (rows[done] + 1) * n], False
+        row, events, records = data[rows[done] * n : (rows[done] + 1) * n], 0, 0
+        upcoming = rows[min(done + 2, len(rows) - 1)] * n
+        for k in range(0, n, 8):  # a cache line of float64
+            _prefetch(data, upcoming + k)
         seen = state.counts[0] + state.counts[1] + 1.0
-        for k in range(n):
-            x = np.float64(row[k])
-            values[k] = x = x if abs(x) >= MIN_MAGNITUDE else np.float64(0)
+        for k in range(n if in_order else 0):
+            values[k] = row[k]
+        for k in range(0 if in_order else n):
+            values[k] = row[columns[k]]
+        for k in range(size):
+            x = values[k] if abs(values[k]) >= MIN_MAGNITUDE else 0.0
             deviation = x - centre[k]
-            z[k] = deviation * scale[k]
-            events |= (x < low[k]) | (x > high[k]) | (energy[k] + deviation * deviation > limit[k])
-            events |= (x == 0) & (RARE * nonzeros[k] < seen)
+            event = (x < low[k]) | (x > high[k]) | (energy[k] + deviation * deviation > limit[k])
+            events += event | ((x == 0) & (RARE * nonzeros[k] < seen))
+            records += abs(x) > largest[k]
+            z[k] = x
         if events:
             break
-        for k in range(n):
-            deviation = values[k] - centre[k]
+        for k in range(n if records else 0):  # as a rule left out, since masked stores are slow
+            largest[k] = max(largest[k], abs(z[k]))
+        for k in range(size):
+            nonzeros[k] += 1.0 if z[k] != 0 else 0.0
+            deviation = z[k] - centre[k]
             total[k] += deviation
             energy[k] += deviation * deviation
-        for k in range(n):
-            nonzeros[k] += 1.0 if values[k] != 0 else 0.0
-            largest[k] = abs(values[k]) if abs(values[k]) > largest[k] else largest[k]
-        current = lagging = length = 0.0
-        for place in range(n):
-            value = z[order[place]]
-            current += weight[order[place]] * value
-            lagging += lag[order[place]] * value
-            length += value * value
+            z[k] = deviation * scale[k]
+        sums = _dots(weight, lag, z, size)
         state.counts[labels[rows[done]]] += 1
-        move, delay = _step((current, lagging, length), labels[rows[done]], state)
-        for k in range(n if move else 0):
+        move, delay = _step(sums, labels[rows[done]], state)
+        for k in range(size if move else 0):
             weight[k] += move * z[k]
             lag[k] -= delay * z[k]
         done += 1
     for k in range(n if done else 0):
-        feature = features[k]
-        entry = centred[_index(feature.slot - 1)]
+        entry, feature = centred[k], features[columns[k]]
         feature.weight, feature.lag = weight[k], lag[k]
         feature.nonzeros = min(nonzeros[k], MAX_NONZEROS)
         entry.total, entry.energy, entry.largest = total[k], energy[k], largest[k]
@@ -288,13 +333,14 @@ def _learn_calm(
 
 @compiled(error_model="numpy", _nrt=False)
 def _learn_point(
-    columns: Any, z: Any, size: int, sums: Any, label: int, features: Any, centred: Any, state: Any
+    room: Any, size: int, sums: Any, label: int, features: Any, centred: Any, state: Any
 ) -> None:
     """Add the centred features to a point's rare ones, score it, and only then learn from it.
 
     `sums` are ``weight . z``, ``lag . z`` and ``z . z`` over the `size` features so far.
     """
-    current, lagging, length = sums
+    (columns, z, table), (current, lagging, length) = room, sums
+    weight, lag, standardized = table[0], table[1], table[2]
     seen = state.counts[0] + state.counts[1]
     for slot in range(state.n_centred - 1, -1, -1):  # backwards, as the last fills any gap
         entry = centred[_index(slot)]
@@ -309,15 +355,21 @@ def _learn_point(
         entry.largest = max(entry.largest, abs(x))
         if RARE * feature.nonzeros < seen and x == 0:
             _stop_centring(slot, features, centred, state)
+            for vector in (weight, lag, standardized):
+                vector[slot] = vector[state.n_centred]
             continue
         if entry.energy > entry.limit:
             _restandardize(feature, entry, state)
         value = (x - entry.centre) * feature.scale
         columns[_index(size)], z[_index(size)] = entry.column, value
         size += 1
-        current += feature.weight * value
-        lagging += feature.lag * value
-        length += value * value
+        weight[_index(slot)], lag[_index(slot)] = feature.weight, feature.lag
+        standardized[_index(slot)] = value
+    if state.n_centred:
+        for slot in range(state.n_centred, _padded(state.n_centred)):
+            weight[slot] = lag[slot] = standardized[slot] = 0.0
+        own = _dots(weight, lag, standardized, _padded(state.n_centred))
+        current, lagging, length = current + own[0], lagging + own[1], length + own[2]
     if state.counts[1 - label] == 0:
         return  # one class alone says nothing about where the other lies
     move, delay = _step((current, lagging, length), label, state)
@@ -370,6 +422,11 @@ def _step(sums: Any, label: int, state: Any) -> tuple[float, float]:
     state.carry += t * state.shrink
     state.bias_sum += t * state.bias
     return move, delay
+
+
+@compiled
+def _padded(n: int) -> int:
+    return (n + LANES - 1) // LANES * LANES
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ class Stream:
         self.intercept: float | None = None  # found on demand, and forgotten at the next point
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"centred": self.centred[: self.state["n_centred"]]}
+        kept = {name: value for name, value in vars(self).items() if name != "room"}
+        return kept | {"centred": self.centred[: self.state["n_centred"]]}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         # Unpickled arrays may be unaligned, or read-only maps of a file.
@@ -47,6 +49,11 @@ class Stream:
         self.centred = np.zeros(len(self.features), dtype=kernels.CENTRED)
         self.centred[: len(saved["centred"])] = saved["centred"]
         self.states, self.records = np.array(saved["states"]), np.array(saved["records"])
+
+    @cached_property
+    def room(self) -> tuple[Any, Any, Any]:
+        """The loop's work space. It is kept, since the first touch of a large array is slow."""
+        return kernels.make_room(len(self.features))
 
     @property
     def state(self) -> Any:
@@ -94,10 +101,9 @@ class Stream:
     def learn(self, X: Matrix, labels: Any, rows: Any) -> None:
         """Run the compiled loop over some rows of a checked chunk."""
         self.intercept = None
-        room = kernels.make_room(len(self.features), not is_sparse(X))
         parts = (X.data, X.indices, X.indptr) if is_sparse(X) else (X.ravel(), _NONE, _NONE)
         state = self.features, self.centred, self.states
-        kernels.learn(tuple(map(read_only_view, parts)), labels, rows, *state, room)
+        kernels.learn(tuple(map(read_only_view, parts)), labels, rows, *state, self.room)
 
     def weights(self, columns: Any = slice(None)) -> Array:
         """Return the averaged weights of some columns, in the units of X."""

@@ -51,6 +51,16 @@ def test_chunks_formats_and_pickling_change_no_bit(cls, cuts, radius):
 
 
 @both
+@pytest.mark.parametrize("width", [3, 8, 19])
+def test_dense_features_that_appear_out_of_order_change_no_bit(cls, width):
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.3
+    X = rng.normal(size=(2000, width)) + y[:, None]
+    X[np.arange(2000)[:, None] < rng.permutation(width)] = 0
+    assert same_model(cls().partial_fit(X, y), cls().partial_fit(sparse.csr_array(X), y))
+
+
+@both
 def test_a_learner_resumes_from_a_read_only_map(cls, tmp_path):
     X, y = patchy(600)
     joblib.dump(cls().partial_fit(X[:300], y[:300]), tmp_path / "learner")
