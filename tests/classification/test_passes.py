@@ -23,6 +23,15 @@ def test_counts_are_equal_with_any_weights(rows, n, dtype):
         assert_array_equal(own, kernels.count_expected(proba, weights, *rules))
 
 
+@pytest.mark.parametrize("n", [5, 40])
+def test_the_first_class_wins_a_tie(n):
+    proba = np.random.default_rng(0).multinomial(4, np.ones(n) / n, 5000) / 4
+    labels, size = proba.argmax(axis=1), np.getbufsize()
+    counts = passes.count_in_numpy(proba, labels, None, np.ones((1, n)), np.zeros((1, n)))
+    assert_array_equal(counts[0], np.tile(np.bincount(labels, minlength=n), 2))
+    assert np.getbufsize() == size
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, -1e-9, 0.9, None])
 def test_the_same_row_is_bad(bad, monkeypatch):
     monkeypatch.setattr(passes, "_compiles", lambda *_: False)

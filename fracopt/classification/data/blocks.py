@@ -152,7 +152,7 @@ def _fold_local(
         return function(first + span.start, *(a if a is None else a[span] for a in arrays))
 
     spans = _spans(arrays[0]) or [slice(0, 0)]
-    return reduce(merge, _each(visit, spans, threads and len(spans) > 1))
+    return visit(spans[0]) if len(spans) == 1 else reduce(merge, _each(visit, spans, threads))
 
 
 def _map_local(

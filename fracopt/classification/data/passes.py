@@ -5,6 +5,7 @@ forms of a pass do the same arithmetic in the same order, so no result depends o
 """
 
 from collections import Counter
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from fracopt.classification.data import probabilities
 from fracopt.classification.data.probabilities import Floats
-from fracopt.core.arrays import Array
+from fracopt.core.arrays import EPSILON, Array
 
 #: A block of this many cells, or rows, is part of large work, and is compiled for at once.
 LARGE_BLOCK, LONG_BLOCK = 2**20, 2**18
@@ -36,6 +37,7 @@ def _compiles(block: Floats, times: int = 0, *absent: bool) -> bool:
     return _scored[kind] >= PATIENCE
 
 
+@cache
 def _compiled(module: str) -> Any:
     return import_module(f"{__package__}.{module}")
 
@@ -52,25 +54,54 @@ def count(block: Floats, labels: Any, weights: Any, gains: Floats, offsets: Floa
 def count_in_numpy(
     block: Floats, labels: Any, weights: Any, gains: Floats, offsets: Floats
 ) -> Array:
-    n, rows, dtype = block.shape[1], np.arange(len(block)), float if labels is None else block.dtype
-    copies, step = COPIES if n <= FEW_CLASSES else 1, max(PIECE_CELLS // n, 1)
+    n, dtype = block.shape[1], float if labels is None else block.dtype
+    predictions = _predictions(block, gains.astype(dtype), offsets.astype(dtype))
+    counts = np.empty((len(gains), 2 * n))
+    if labels is not None and weights is None:  # integers, so the order of the sums is free
+        for own, predicted in zip(counts, predictions, strict=True):
+            bins = np.bincount(2 * predicted + (predicted == labels), None, 2 * n)
+            own[:n], own[n:] = bins[1::2], bins[::2] + bins[1::2]
+        return counts
+    rows, copies = np.arange(len(block)), COPIES if n <= FEW_CLASSES else 1
     masses = np.ones(len(block)) if weights is None else np.asarray(weights, np.float64)
-    predicted, counts = np.empty(len(block), np.intp), np.empty((len(gains), 2 * n))
     lanes = rows % copies * n
 
     def by_class(values: Array) -> Array:
         sums = np.bincount(lanes + predicted, values, copies * n).reshape(copies, n)
         return np.asarray(sums.cumsum(axis=0)[-1])
 
-    for own, gain, offset in zip(counts, gains.astype(dtype), offsets.astype(dtype), strict=True):
-        for start in range(0, len(block), step):
-            predicted[start : start + step] = (block[start : start + step] * gain + offset).argmax(
-                1
-            )
+    for own, predicted in zip(counts, predictions, strict=True):
         hits = masses * (block[rows, predicted] if labels is None else predicted == labels)
         own[:n] = by_class(hits)
         own[n:] = by_class(masses) if labels is None else by_class(masses - hits) + own[:n]
     return counts
+
+
+def _predictions(block: Floats, gains: Floats, offsets: Floats) -> Any:
+    """Return ``(block * gain + offset).argmax(1)`` for each rule."""
+    n, step = block.shape[1], max(PIECE_CELLS // block.shape[1], 1)
+    best = _best_of_few if n <= FEW_CLASSES else _best_of_many
+    with np.errstate():  # which restores the buffer size
+        np.setbufsize(256)  # NumPy copies broadcast operands whose rows are shorter than this
+        starts = range(0, max(len(block), 1), step)
+        return np.hstack([best(block[start : start + step], gains, offsets) for start in starts])
+
+
+def _best_of_many(piece: Floats, gains: Floats, offsets: Floats) -> Any:
+    return np.array([(piece * g + b).argmax(1) for g, b in zip(gains, offsets, strict=True)])
+
+
+def _best_of_few(piece: Floats, gains: Floats, offsets: Floats) -> Any:
+    """NumPy is slow on short rows, so transpose the piece and compare whole classes."""
+    n, by_class = piece.shape[1], np.ascontiguousarray(piece.T, gains.dtype)
+    countdown = np.arange(n, 0, -1, dtype=np.uint8)[:, None]  # the first class wins a tie
+    scores, ranks = np.empty_like(by_class), np.empty((len(gains), len(piece)), np.uint8)
+    for own, gain, offset in zip(ranks, gains[..., None], offsets[..., None], strict=True):
+        np.multiply(by_class, gain, out=scores)
+        scores += offset
+        is_best = scores == np.maximum.reduce(scores)
+        np.maximum.reduce(is_best.view(np.uint8) * countdown, out=own)
+    return n - ranks
 
 
 def first_bad_row(block: Floats, tolerance: float) -> int:
@@ -78,6 +109,10 @@ def first_bad_row(block: Floats, tolerance: float) -> int:
     if _compiles(block):
         return int(_compiled("kernels").first_bad_row(block, tolerance))
     with np.errstate(invalid="ignore", over="ignore"):
+        # A product is quickest. It sums in another order, so it settles only the clear cases.
+        errors = np.abs(block @ np.ones(block.shape[1]) - 1) + 2 * block.shape[1] * EPSILON
+        if block.min(initial=0.0) >= 0 and errors.max(initial=0.0) < min(tolerance, 1.0):
+            return -1
         sums = np.where(block < 0, np.nan, block).cumsum(axis=1, dtype=np.float64)[:, -1]
     bad = np.flatnonzero(~(np.abs(sums - 1) <= tolerance))
     return int(bad[0]) if bad.size else -1

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fracopt.classification.data.passes import PIECE_CELLS
 from fracopt.classification.data.probabilities import Floats
 from fracopt.classification.oracles.sample import Sample
 from fracopt.core.arrays import Array
@@ -50,14 +51,21 @@ def check_column_order(sample: Sample) -> None:
 
 def _moments(common: Any, step: int, block: Floats, codes: Any, weights: Any) -> Array:
     """Return each class's sum of each column; then the squares, weights and squared weights."""
-    n, place = len(common), np.full(block.shape[1], -1)
-    place[common] = np.arange(n)
-    rows = step * np.flatnonzero(place[codes[::step]] >= 0)
-    own, values = place[codes[rows]], block[np.ix_(rows, common)].astype(np.float64)
-    masses = np.ones(len(rows)) if weights is None else weights[rows].astype(np.float64)
-    sums = np.column_stack([np.bincount(own, masses * column, n) for column in values.T])
-    by_class = [np.bincount(own, each, n) for each in (masses, masses**2)]
-    return np.vstack([sums, masses @ values**2, *by_class])
+    n, classes = len(common), common.astype(np.int32)[:, None]
+    columns = slice(None) if n == block.shape[1] else common
+    moments, length = np.zeros((n + 3, n)), step * (PIECE_CELLS // n)
+    for start in range(0, len(block), length):
+        rows = slice(start, start + length, step)
+        values = np.ascontiguousarray(block[rows, columns], np.float64)
+        masses = np.ones(len(values)) if weights is None else weights[rows]
+        members = (codes[rows] == classes).astype(np.float64)
+        if weights is not None:
+            members *= masses
+        moments[:n] += members @ values
+        moments[n] += (np.ones(n) @ members) @ np.square(values)
+        moments[n + 1] += members.sum(axis=1)
+        moments[n + 2] += members @ masses
+    return moments
 
 
 def _correlation_scores(masses: Array, squares: Array, rows: Array) -> Array:

@@ -42,7 +42,7 @@ class _Choice(NamedTuple):
 
     @property
     def point(self) -> Array:
-        return self.mixture.point.ravel()
+        return (self.mixture.point if len(self.mixture) > 1 else self.mixture.points[0]).ravel()
 
     def confusion(self) -> Array:
         each = [self.oracle.confusion(rule) for rule in self.mixture.witnesses]
@@ -128,11 +128,11 @@ class Tuning:
         mixtures = [
             _Choice(oracle, run.mixture) for oracle, run in zip(self.oracles, runs, strict=False)
         ]
-        for index, other in enumerate(mixtures):
+        for index, other in enumerate(mixtures if self.randomized else []):
             better = not choice.meets(problem) or problem.rewards(other.point) > problem.rewards(
                 choice.point
             )
-            if self.randomized and other.meets(problem) and better:
+            if other.meets(problem) and better:
                 choice, best = other, index
         result, interrupted = runs[best], stop is KeyboardInterrupt
         if stop is not None:

@@ -86,7 +86,8 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
         f = with_denominator_floor(problem.metric, oracle.size)
         first, starts = len(candidates), candidates.favour_rare(START_POWERS)
         options = Options(
-            callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}")
+            random_state=candidates.rng,
+            callback=lambda step: candidates.advance(f"smoothed score {step.value:.4f}"),
         )
         stated = BatchedProblem(f, problem.sense, starts=starts, answer=candidates.answer)
         found = methods.solve_by([methods.BATCHED], stated, options)
@@ -100,9 +101,9 @@ def _search_unconstrained(candidates: Candidates, problem: MetricProblem) -> Fou
     if by_pattern:
         pattern_search(candidates, problem)
     elif oracle.heuristic and not oracle.truth.multilabel:
-        improved = batched and problem.best(candidates.points) >= len(START_POWERS)
-        if not improved:
-            search_near_best(candidates, problem)
+        best = problem.best(candidates.points)
+        if not batched or best < len(START_POWERS):  # the solver has not improved on its starts
+            search_near_best(candidates, problem, best)
     return result
 
 

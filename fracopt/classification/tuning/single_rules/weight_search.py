@@ -37,7 +37,7 @@ MOVED_CLASSES = 32
 CLEARANCES = np.array([-0.02, 0.0, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0])
 
 
-def search_near_best(candidates: Candidates, problem: MetricProblem) -> None:
+def search_near_best(candidates: Candidates, problem: MetricProblem, best: int) -> None:
     """Add candidates around the best one, for a problem without constraints."""
     oracle = candidates.oracle
     rows = oracle.truth.supports * oracle.size
@@ -50,7 +50,7 @@ def search_near_best(candidates: Candidates, problem: MetricProblem) -> None:
     # Each move sums to 0, or these classes could drift away from the rare ones together.
     moves[:, commonest] = np.eye(count) - 1 / count
     steps = GENERAL_STEPS if problem.free.kind == "general" else STEPS
-    _climb(candidates, problem, problem.best(candidates.points), (s * moves for s in steps))
+    _climb(candidates, problem, best, (s * moves for s in steps))
 
 
 def search_near_mixture(candidates: Candidates, problem: MetricProblem, mixture: Mixture) -> None:
