@@ -7,13 +7,7 @@ import numpy as np
 
 import fracopt as fo
 from benchmarks import peers
-from benchmarks.common import (
-    geometric_mean,
-    print_machine,
-    print_table,
-    timed,
-    warm_up,
-)
+from benchmarks.common import geometric_mean, print_machine, print_table, timed, warm_up
 from benchmarks.splits import MODELS, Split, argument_parser, splits
 
 TUNERS = {
@@ -63,10 +57,6 @@ def main() -> None:
         for column, peer in enumerate(list(TUNERS)[1:], 1):
             ratio = geometric_mean(t[column] / t[0] for t in times.values())
             print(f"{ratio:.1f} times as fast as {peer}")
-        ratio = geometric_mean(t[1:].min() / t[0] for t in times.values())
-        print(f"{ratio:.1f} times as fast as the fastest peer")
-        lead = mean[1] - mean[2:].max()
-        print(f"{lead:+.4f} from the best peer's mean score")
 
 
 if __name__ == "__main__":
