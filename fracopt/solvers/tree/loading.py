@@ -47,7 +47,7 @@ LOADER = Loader()
 def compile_proofs() -> None:
     """Make proofs use their compiled kernel from now on, and compile it if it is not cached.
 
-    Compiling takes about ten seconds, once for each installation. After that this call takes under
+    Compiling takes 10 to 15 seconds, once for each installation. After that this call takes about
     a second. Without it, a process loads or compiles the kernel only when its proofs have taken
     long enough to repay that.
 
