@@ -179,11 +179,11 @@ def _nearby_range(
     if not (np.isnan(low).all() and np.isnan(high).all()):
         return low, high
     if isinstance(operation.atom, AffAtom) and len(values) == 2:  # a product of the two
-        sizes = [abs(value) for value in values]
-        grown = [
-            size + (high - low) / 2 for size, low, high in zip(sizes, lows, highs, strict=True)
-        ]
-        value, change = operation(values), np.abs(operation(grown) - operation(sizes))
+        ends = list(zip(lows, highs, strict=True))
+        middles = [(low + high) / 2 for low, high in ends]
+        sizes = [abs(middle) for middle in middles]
+        grown = [size + (high - low) / 2 for size, (low, high) in zip(sizes, ends, strict=True)]
+        value, change = operation(middles), np.abs(operation(grown) - operation(sizes))
         return value - change, value + change
     choices = [_trial_points(operation, *each) for each in zip(values, lows, highs, strict=True)]
     points = product(*choices) if len(choices) <= 2 else zip(*choices, strict=False)

@@ -146,3 +146,9 @@ def test_validate_takes_combined_attributes():
     report = fo.validate(fo.solve(problem), problem)  # SCIP has no semidefinite variables
     assert (report.verdict, report.feasible) == ("unverified", True)
     assert report.value == pytest.approx(1 / 3)
+
+
+def test_a_vertical_tangent_gives_a_product_no_allowance_on_its_other_side():
+    product = (1 + a**0.2) * b
+    assert fault([product <= 1], [0, 1.0005, 0])
+    assert not fault([product <= 1], [0, 1, 0])
