@@ -55,7 +55,7 @@ def values_of(name: str, table: Any) -> Any:
 
 def refuse_masked(name: str, values: Any) -> None:
     """Raise for the missing entries that `numpy.asarray` would turn into ordinary values."""
-    if np.ma.isMaskedArray(values):
+    if hasattr(type(values), "mask") and np.ma.isMaskedArray(values):  # np.ma is slow to import
         missing = np.ma.getmask(values)
     elif _attribute(values, "null_count") and _attribute(values, "type") is not None:  # Arrow
         missing = np.asarray(values.is_null())
