@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from benchmarks.common import print_machine, print_table
-from benchmarks.model_generator.forms import random_model
-from benchmarks.model_generator.judge import OVERRUN, Verdict, judge
-from benchmarks.model_generator.model import PREAMBLE, Model
-from benchmarks.model_generator.structured import structured_model
+from tests.model_generator.forms import random_model
+from tests.model_generator.judge import OVERRUN, Verdict, judge
+from tests.model_generator.model import PREAMBLE, Model
+from tests.model_generator.structured import structured_model
 
 
 def judge_or_die(model: Model, time_limit: float) -> Verdict:

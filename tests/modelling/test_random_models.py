@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import fracopt as fo
-from benchmarks.model_generator.forms import random_model
-from benchmarks.model_generator.grid import Grid
-from benchmarks.model_generator.judge import judge, result_fault
-from benchmarks.model_generator.model import Model, Row, Unknown, by_name
 from fracopt.modelling.evaluation import Evaluator
+from tests.model_generator.forms import random_model
+from tests.model_generator.grid import Grid
+from tests.model_generator.judge import judge, result_fault
+from tests.model_generator.model import Model, Row, Unknown, by_name
 
 
 def test_numpy_and_our_evaluator_agree_on_random_points():

@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, optimize
 
 import fracopt as fo
-from benchmarks.beamforming import balanced_sinr, channels, wmmse
+from tests.beamforming import balanced_sinr, channels, wmmse
 
 H = channels(3, 3, seed=1)
 rng = np.random.default_rng(0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.model_generator.arithmetic import Arithmetic, Array
-from benchmarks.model_generator.model import Model, Row, Unknown, by_name
+from tests.model_generator.arithmetic import Arithmetic, Array
+from tests.model_generator.model import Model, Row, Unknown, by_name
 
 WIDE_POINTS, FINE_POINTS, REFINEMENTS = 12_000, 400, 14
 #: An unbounded variable is tried up to this many units out. Beyond it, sums lose their constants.

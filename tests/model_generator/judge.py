@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fracopt as fo
-from benchmarks.model_generator.arithmetic import Arithmetic, Array
-from benchmarks.model_generator.grid import Grid, Sample, inside_bounds
-from benchmarks.model_generator.model import Model, by_name
 from fracopt.core.errors import Unsupported
+from tests.model_generator.arithmetic import Arithmetic, Array
+from tests.model_generator.grid import Grid, Sample, inside_bounds
+from tests.model_generator.model import Model, by_name
 
 #: A solve hangs if it uses this many seconds of processor time beyond its time limit.
 OVERRUN = 5.0

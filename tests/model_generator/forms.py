@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.model_generator.model import Model, Row
-from benchmarks.model_generator.terms import Writer
+from tests.model_generator.model import Model, Row
+from tests.model_generator.terms import Writer
 
 
 class RatioWriter(Writer):

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.model_generator.arithmetic import Arithmetic
-from benchmarks.model_generator.model import Row, Unknown, by_name
+from tests.model_generator.arithmetic import Arithmetic
+from tests.model_generator.model import Row, Unknown, by_name
 
 T = TypeVar("T")
 

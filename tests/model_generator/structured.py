@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.model_generator.forms import RatioWriter
-from benchmarks.model_generator.model import Model, Row
+from tests.model_generator.forms import RatioWriter
+from tests.model_generator.model import Model, Row
 
 
 class StructureWriter(RatioWriter):
