@@ -227,6 +227,7 @@ METHODS: tuple[Method[Any], ...] = (
     *(ROUNDING, INTEGER_TREE),
     *(EIGENVALUE, CASES, QUADRATIC_TRANSFORM, GENERAL, SURROGATE, SCIP),
 )
+CONIC_PROVERS = tuple(each for each in METHODS if each.family == "conic" and not each.local)
 
 # These run only when they are asked for: by name, by `beam_f`, by `tune`, and by certify="exact".
 BISECTION = replace(DINKELBACH, description="bisection")
@@ -389,8 +390,7 @@ def _run_in_parts(function: Callable[..., StopReason], search: Search, form: For
     """Run a method that derives programs of its own, and choose the row that proves each."""
 
     def prove(part: Search, program: RatioProgram) -> StopReason:
-        rows = (each for each in METHODS if each.family == "conic" and not each.local)
-        return next(each for each in rows if program.kind in each.kinds).run(part, program)
+        return next(each for each in CONIC_PROVERS if program.kind in each.kinds).run(part, program)
 
     return function(search, form, prove)
 

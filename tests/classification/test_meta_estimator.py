@@ -217,7 +217,11 @@ def test_the_report_leads_with_the_estimate(tmp_path):
     model = T(LR()).fit(features, y)
     assert model.report().startswith(str(model.assessment_))
     assert model.assessment_.before == pytest.approx(model.rule_.score_before)
-    assert model.assessment_.after < model.rule_.score_after
+    # The tuning score is optimistic on average, though not on every sample.
+    others = [
+        T(LR()).fit(*fo.datasets.make_three_gaussians(1500, random_state=k)) for k in range(8)
+    ]
+    assert np.mean([each.rule_.score_after - each.assessment_.after for each in others]) > 0.003
     model.rule_.save(tmp_path / "rule.json")
     assert fo.Rule.load(tmp_path / "rule.json").report() == model.report()
 

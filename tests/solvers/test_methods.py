@@ -1,5 +1,7 @@
 """Every row of the table, on every problem here that it accepts, beside a grid."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -59,9 +61,19 @@ def on_box(**options):
     )
 
 
+def sum_rate(**options):
+    w = cp.Variable(2)
+    sinr = cp.multiply([4, 3], cp.square(w)) / (0.1 * cp.square(w[::-1]) + 1)
+    result = fo.solve(
+        cp.Problem(cp.Maximize(cp.sum(cp.log1p(sinr))), [cp.sum_squares(w) <= 4]), **options
+    )
+    return replace(result, x=np.abs(result.x))  # an amplitude's sign is arbitrary
+
+
 FIRST, SECOND = (4 * A + B) / (A + 2 * B + 1), (A + 3 * B) / (2 * A + B + 2)
 ROOTS = np.sqrt(A) / (B + 1), np.sqrt(B) / (A + 2)
 DISC = -((A - 2.5) ** 2) - (B - 2.5) ** 2
+RATES = np.log1p(4 * A**2 / (0.1 * B**2 + 1)) + np.log1p(3 * B**2 / (0.1 * A**2 + 1))
 PROBLEMS = {
     "linear": on_set([2, 1], 2 * A + B),
     "one ratio": on_set(SUM[0], FIRST),
@@ -83,6 +95,19 @@ PROBLEMS = {
     "curved integer": in_cvxpy(
         lambda a, b: cp.sqrt(a) / (b + 1) + cp.sqrt(b) / (a + 2), sum(ROOTS), integer=True
     ),
+    "quadratics": in_cvxpy(
+        lambda a, b: (a + b + 1) ** 2 / (a**2 + 2 * b**2 + 1),
+        (A + B + 1) ** 2 / (A**2 + 2 * B**2 + 1),
+    ),
+    "square of either sign": in_cvxpy(
+        lambda a, b: (a - 2 * b + 1) ** 2 / (a**2 + b**2 + 1),
+        (A - 2 * B + 1) ** 2 / (A**2 + B**2 + 1),
+    ),
+    "product": in_cvxpy(
+        lambda a, b: ((a + 1) / (b + 2)) * ((3 * b + 1) / (a + b + 2)),
+        (A + 1) / (B + 2) * (3 * B + 1) / (A + B + 2),
+    ),
+    "sum rate": (sum_rate, RATES[A**2 + B**2 <= 4].max()),
 }
 
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from fracopt.classification.estimators.classifier import _targets
-from fracopt.classification.estimators.routing import _weight_parameter
+from fracopt.classification.estimators.classifier import checked_targets
+from fracopt.classification.estimators.routing import weight_parameter
 from fracopt.classification.oracles.inputs import read_sample
 from fracopt.classification.tuning.beam import as_rule, beam_f
 from fracopt.core.checks import RandomState, generator
@@ -86,8 +86,8 @@ class BeamF(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore
                 f"BeamF needs probabilities, and {type(model).__name__} has no predict_proba. Wrap "
                 "it in CalibratedClassifierCV, or use MetricTunedClassifier."
             )
-        labels, weights = _targets(y, sample_weight)
-        model.fit(X, labels, **({} if weights is None else {_weight_parameter(model): weights}))
+        labels, weights = checked_targets(y, sample_weight)
+        model.fit(X, labels, **({} if weights is None else {weight_parameter(model): weights}))
         proba, classes = model.predict_proba(X), np.asarray(model.classes_)
         result = beam_f(
             labels,

@@ -161,7 +161,7 @@ class MetricTunedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_time_limit(self.time_limit)
         if isinstance(self.cv, str) and self.cv != "prefit":
             raise ValueError(f"cv must be a number, a splitter or 'prefit', not {self.cv!r}.")
-        labels, weights = _targets(y, sample_weight)
+        labels, weights = checked_targets(y, sample_weight)
         X, _ = indexable(X, labels)
         sensitive = None if sensitive_features is None else GroupColumns.of(sensitive_features)
         if sensitive is not None:
@@ -352,9 +352,9 @@ def _outputs(model: Any, X: Any, checked: bool = False) -> Array:
     return held_out.outputs(model, X, classes, method, checked=checked)
 
 
-def _targets(y: Any, sample_weight: Any) -> tuple[Labels, Array | None]:
+def checked_targets(y: Any, sample_weight: Any) -> tuple[Labels, Array | None]:
     if y is None:
-        raise ValueError("MetricTunedClassifier requires y to be passed, but the target y is None.")
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
     if isinstance(y, list | tuple | np.ma.MaskedArray):  # converting these hides missing labels
         distinct("y", label_array("y", y))
     labels = column_or_1d(y, warn=True)

@@ -58,7 +58,7 @@ def fit_on_all_rows(
     only the estimator's own refusal leaves them out.
     """
     if weights is not None and not get_config()["enable_metadata_routing"]:
-        weighted = {_weight_parameter(estimator): weights} | params
+        weighted = {weight_parameter(estimator): weights} | params
         try:
             return clone(estimator).fit(X, y, **weighted), weighted
         except (TypeError, ValueError) as error:
@@ -74,15 +74,15 @@ def fit_on_all_rows(
     return clone(estimator).fit(X, y, **params), params
 
 
-def _weight_parameter(estimator: Any) -> str:
+def weight_parameter(estimator: Any) -> str:
     """Return the name for weights in `fit`, which a pipeline prefixes with that of its step."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
-        return f"{step}__{_weight_parameter(last)}"
+        return f"{step}__{weight_parameter(last)}"
     inner = getattr(estimator, "estimator", None)
     if inner is None or has_fit_parameter(estimator, "sample_weight"):
         return "sample_weight"
-    return _weight_parameter(inner)  # a wrapper, such as a search, hands its arguments on
+    return weight_parameter(inner)  # a wrapper, such as a search, hands its arguments on
 
 
 def _asking_for_weights(estimator: Any) -> Any:
