@@ -68,7 +68,7 @@ def test_the_judge_sees_planted_errors(monkeypatch, error, fault):
     assert judge(replace(PEAK, rows=[]), time_limit=1).fault == fault
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(30), 1164, 3422, 4787, 4804])
 def test_no_claim_about_a_random_model_is_false(seed):
     model = random_model(seed)
     verdict = judge(model, time_limit=2)

@@ -222,8 +222,10 @@ class RatioProgram:
         if self.norm is None or point.z is None or len(point.z) == len(self.program.lower):
             return point
         z = np.append(point.z, 1.0)
-        z /= self.norm @ np.append(self.s(z), self.t(z))
-        return self.at(point.x, z)._replace(y=point.y)
+        scale = self.norm @ np.append(self.s(z), self.t(z))
+        if not scale > 0:  # all numerators are zero, which the homogeneous form puts at infinity
+            return self.at(point.x)
+        return self.at(point.x, z / scale)._replace(y=point.y)
 
     def without_dust(self, z: Array) -> Iterator[Point]:
         """Yield points next to z whose entries near a bound, or near zero, are exactly there."""
