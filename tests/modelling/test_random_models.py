@@ -11,6 +11,7 @@ from tests.model_generator.forms import random_model
 from tests.model_generator.grid import Grid
 from tests.model_generator.judge import judge, result_fault
 from tests.model_generator.model import Model, Row, Unknown, by_name
+from tests.model_generator.structured import structured_model
 
 
 def test_numpy_and_our_evaluator_agree_on_random_points():
@@ -71,5 +72,12 @@ def test_the_judge_sees_planted_errors(monkeypatch, error, fault):
 @pytest.mark.parametrize("seed", [*range(30), 1164, 3422, 4787, 4804])
 def test_no_claim_about_a_random_model_is_false(seed):
     model = random_model(seed)
+    verdict = judge(model, time_limit=2)
+    assert not verdict.fault, f"{verdict.detail}\n{model.reproduction()}"
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 228])
+def test_no_claim_about_a_rewritten_model_is_false(seed):
+    model = structured_model(seed)
     verdict = judge(model, time_limit=2)
     assert not verdict.fault, f"{verdict.detail}\n{model.reproduction()}"

@@ -111,7 +111,7 @@ class ConicRelaxation(Restrictable):
                     slopes, offset = joint.quantity(quantity, term)
                     attempt, bound = self._solve(engine, sign * slopes, careful=False)
                     bound += sign * offset
-                    if bound < sign * box[1 - end, side]:
+                    if bound == -math.inf or bound < sign * box[1 - end, side]:
                         return False
                     box[end, side] = sign * min(bound, sign * box[end, side])
                     if attempt.x is not None:
