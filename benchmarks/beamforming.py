@@ -5,19 +5,15 @@ uplink-downlink duality. Times are warm processor seconds. Ours include reading 
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import cvxpy as cp
 import numpy as np
 
 import fracopt as fo
-from benchmarks.common import print_machine, print_table
+from benchmarks.common import cpu_timed, print_machine, print_table
 from tests.beamforming import balanced_sinr, channels, wmmse
-
-Answer = TypeVar("Answer")
 
 #: Users, antennas, and the total power at unit noise.
 CASES = (2, 2, 10), (4, 8, 10), (4, 8, 1000), (6, 4, 10), (8, 16, 10)
@@ -34,11 +30,6 @@ def sum_rate(sinr: cp.Expression) -> cp.Expression:
     return cp.sum(cp.log1p(sinr))
 
 
-def spent(function: Callable[[], Answer]) -> tuple[Answer, float]:
-    start = time.process_time()
-    return function(), time.process_time() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=3, help="of the channels, for each case")
@@ -50,8 +41,8 @@ def main() -> None:
         for users, antennas, power in CASES:
             runs = []
             for H in (channels(users, antennas, seed) for seed in range(draws)):
-                result, ours = spent(partial(fo.solve, downlink(H, power, utility)))
-                value, theirs = spent(partial(peer, H, power))
+                result, ours = cpu_timed(partial(fo.solve, downlink(H, power, utility)))
+                value, theirs = cpu_timed(partial(peer, H, power))
                 runs.append(
                     [result.value / value, result.status is fo.Status.OPTIMAL, ours, theirs]
                 )

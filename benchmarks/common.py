@@ -37,6 +37,12 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
     return result, min(times)
 
 
+def cpu_timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    """Return the function's result and its processor time in seconds."""
+    start = time.process_time()
+    return function(), time.process_time() - start
+
+
 def warm_up() -> None:
     """Load the compiled passes, which small inputs would start without."""
     y, proba = fo.datasets.make_probabilities(2**19)

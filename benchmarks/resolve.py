@@ -4,19 +4,15 @@ Times are processor times. The peer has its own Parameters, so cvxpy compiles it
 """
 
 import argparse
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
 import cvxpy as cp
 import numpy as np
 from scipy.optimize import linprog
 
 import fracopt as fo
-from benchmarks.common import print_machine, print_table
+from benchmarks.common import cpu_timed, print_machine, print_table
 from fracopt.core.arrays import Array
 
-T = TypeVar("T")
 Row = tuple[str, float, float, float, str, str]
 
 FACTORS = 10
@@ -24,11 +20,6 @@ FACTORS = 10
 CAP, TURNOVER = 0.1, 0.2
 #: The least weight of an input or an output in the efficiency study.
 FLOOR = 1e-6
-
-
-def cpu_timed(function: Callable[[], T]) -> tuple[T, float]:
-    start = time.process_time()
-    return function(), time.process_time() - start
 
 
 class Portfolio:
