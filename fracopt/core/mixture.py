@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fracopt.core.arrays import Array
+from fracopt.core.arrays import Array, read_only
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,3 +37,8 @@ class Mixture:
     def __repr__(self) -> str:
         weights = np.array2string(self.weights, precision=4, threshold=8)
         return f"<{type(self).__name__} with weights {weights}>"
+
+
+def single_point(x: Array) -> Mixture:
+    """Return the mixture whose only atom is a copy of x, with no witness."""
+    return Mixture(read_only(np.ones(1)), read_only(x[None].copy()), (None,))

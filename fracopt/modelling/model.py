@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fracopt.core.arrays import Array, Shape, read_only
+from fracopt.core.arrays import Array, Shape
 from fracopt.core.constraints import Constraint
-from fracopt.core.mixture import Mixture
+from fracopt.core.mixture import Mixture, single_point
 from fracopt.core.objective import flat_point
 from fracopt.core.options import Options
 from fracopt.core.problem import Sense
@@ -119,9 +119,8 @@ class CvxpyModel:
         if self._real is None:
             return result
         x = self._real.stated_point(result.x, _shape(self.stated))
-        mixture = Mixture(read_only(np.ones(1)), read_only(x[None].copy()), (None,))
         history = tuple(map(self._stated_step, result.history))
-        return replace(result, x=x, mixture=mixture, history=history)
+        return replace(result, x=x, mixture=single_point(x), history=history)
 
     def unpack(self, result: Result[Mixture]) -> Result[Mixture]:
         """Return the `stated_result`, and leave it in the variables if its point is feasible."""

@@ -20,10 +20,10 @@ import numpy as np
 
 from fracopt.checker import Certificate
 from fracopt.core import clock
-from fracopt.core.arrays import Array, read_only
+from fracopt.core.arrays import Array
 from fracopt.core.checks import generator
 from fracopt.core.errors import LimitReached, Unprovable
-from fracopt.core.mixture import Mixture
+from fracopt.core.mixture import Mixture, single_point
 from fracopt.core.objective import flat_point
 from fracopt.core.options import Options
 from fracopt.core.problem import UserProblem
@@ -333,7 +333,7 @@ class Search:
         if state.descriptions:
             sentences.append(f"Method: {'; then '.join(state.descriptions)}.")
         x = best.x.reshape(problem.shape)
-        alone = Mixture(read_only(np.ones(1)), read_only(x[None].copy()), (None,))
+        alone = single_point(x)
         return Result(
             x=x,
             value=self.sign * best.value + 0.0,

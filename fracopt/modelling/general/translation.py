@@ -15,6 +15,7 @@ from fracopt.core.arrays import Array, Matrix, entries
 from fracopt.core.errors import Unsupported
 from fracopt.modelling.general.program import FactorableProgram, Layer, enclose
 from fracopt.sets import scip
+from fracopt.sets.scaling import power_of_two
 
 Term: TypeAlias = "pyscipopt.Expr | GenExpr"
 
@@ -62,7 +63,7 @@ class Translation:
         floors = 1e-2 * np.minimum(upper - lower, 1.0)
         sizes = np.where(positive & (sizes > 0), sizes, np.maximum(sizes, floors))
         for j in program.inputs:
-            self._sizes[j] = 1.0 if program.integer[j] else _power_of_two(sizes[j])
+            self._sizes[j] = 1.0 if program.integer[j] else _exact_sizes(sizes[j])
             self._terms[j] = self._new_variable(j)
         for layer in program.layers:
             self._add_layer(layer)
@@ -136,7 +137,7 @@ class Translation:
         row, column, values = entries(matrix)
         values, sizes = values * self._sizes[column], np.zeros(matrix.shape[0])
         np.maximum.at(sizes, row, np.abs(values))
-        sizes = _power_of_two(sizes)
+        sizes = _exact_sizes(sizes)
         values = values / sizes[row]
         reach = (
             np.abs(values)
@@ -235,6 +236,6 @@ def _has_several_variables(ratio: Matrix) -> bool:
     return bool(ratio[[0], 1:].nnz and len(set(ratio[:, 1:].indices)) > 1)
 
 
-def _power_of_two(sizes: Array) -> Array:
+def _exact_sizes(sizes: Array) -> Array:
     """Round sizes so that dividing by them is exact. A size of zero counts as 1."""
-    return np.exp2(np.round(np.log2(np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0))))
+    return power_of_two(np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0))

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeAlias
 import cvxpy as cp
 
 from fracopt.core.arrays import Array, Matrix
+from fracopt.sets.exact import exact
 from fracopt.solvers.conic.problem import RatioProgram
 from fracopt.solvers.search import Search
 from fracopt.solvers.stops import StopReason
@@ -27,3 +28,8 @@ class RealModel:
     integer: bool
     evaluate: Callable[[Array], tuple[float, str]]  # judges x on the problem as it was stated
     turn: Matrix  # multiplies the entries of x that were complex by 1j, and the others by 0
+
+
+def convex_constraints(problem: cp.Problem) -> list[cp.Constraint]:
+    """Return the constraints that follow cvxpy's rules. Their set contains the problem's."""
+    return [exact(constraint) for constraint in problem.constraints if constraint.is_dcp()]

@@ -20,11 +20,11 @@ from fracopt.modelling.rewriting.coefficients import (
     quadratics,
     square_roots,
 )
+from fracopt.modelling.rewriting.model import convex_constraints
 from fracopt.modelling.rewriting.roots import Roots, spans
 from fracopt.modelling.spellings import shaped_like
 from fracopt.sets.atoms import Node, flat, shown
 from fracopt.sets.compilation import compile_set
-from fracopt.sets.exact import exact
 
 
 class Perspective:
@@ -42,7 +42,7 @@ class Perspective:
             raise Unsupported("A sum of ratios holds a squared term of unknown sign.")
         if not self.beams:
             return
-        convex = [exact(constraint) for constraint in stated.constraints if constraint.is_dcp()]
+        convex = convex_constraints(stated)
         program, x = compile_set([flat(variable) for variable in variables], convex, str)
         self._reach = np.r_[1.0, np.abs(x.enclose(program.ranges)).max(axis=0)]
         self._added = list(roots.restrictions)

@@ -20,12 +20,12 @@ from fracopt.modelling.rewriting.coefficients import (
     quadratics,
     square_roots,
 )
+from fracopt.modelling.rewriting.model import convex_constraints
 from fracopt.modelling.rewriting.symmetry import Symmetry, symmetry
 from fracopt.modelling.spellings import is_ratio, shaped_like
 from fracopt.modelling.split import StatedRatio
 from fracopt.modelling.terms import compile_terms
 from fracopt.sets.atoms import Node, rewritten
-from fracopt.sets.exact import exact
 
 
 class Roots:
@@ -59,7 +59,7 @@ class Roots:
         if not self.signs:
             return []
         terms, one = cp.hstack([term for _, term in self.signs]), cp.Constant(1.0)
-        convex = [exact(c) for c in self._stated.constraints if c.is_dcp()]
+        convex = convex_constraints(self._stated)
         both = compile_terms(
             self._variables, convex, [StatedRatio(t, t, one) for t in (terms, -terms)]
         )

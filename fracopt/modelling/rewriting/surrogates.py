@@ -19,7 +19,7 @@ from fracopt.core.result import Status
 from fracopt.modelling.intervals import enclose
 from fracopt.modelling.reading import read
 from fracopt.modelling.rewriting.coefficients import linear_maps
-from fracopt.modelling.rewriting.model import Prover, RealModel
+from fracopt.modelling.rewriting.model import Prover, RealModel, convex_constraints
 from fracopt.modelling.rewriting.perspective import Perspective
 from fracopt.modelling.rewriting.sum_rate import ascend, sum_rate
 from fracopt.modelling.spellings import is_ratio, standard
@@ -136,7 +136,7 @@ def _factors(node: cp.Expression, power: float) -> Iterator[tuple[cp.Expression,
 
 def _least(model: RealModel, node: cp.Expression) -> float:
     """Return a lower bound on an expression over the convex constraints, unless it is negative."""
-    convex = [exact(c) for c in model.problem.constraints if c.is_dcp()]
+    convex = convex_constraints(model.problem)
     split = Split(exact(node))
     terms = compile_terms(model.variables, convex, split.ratios)
     terms.make_denominators_positive(np.ones(terms.count, bool))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fracopt.core.affine import Affine
 from fracopt.core.arrays import Array, dense, is_sparse, read_only
-from fracopt.core.mixture import Mixture
+from fracopt.core.mixture import Mixture, single_point
 from fracopt.sets.hull import ConvexHull, Simplex
 from fracopt.sets.program import Program
 from fracopt.solvers.oracle.denominators import positive_denominators
@@ -32,7 +32,7 @@ class ExplicitSet(NamedTuple):
         """Return a point with the witnesses that the set's oracle would give."""
         if self.maps is None or not self.of_vertices:
             x = v if self.maps is None else self.maps(v)
-            return Mixture(read_only(np.ones(1)), read_only(x.reshape(1, *shape).copy()), (None,))
+            return single_point(x.reshape(shape))
         used = np.argsort(-v, kind="stable")[: np.count_nonzero(v > 0)]
         points = dense(self.maps.matrix[:, used]).T.reshape(-1, *shape)
         return Mixture(read_only(v[used] / v.sum()), read_only(points), tuple(used.tolist()))
